@@ -1,0 +1,1 @@
+"""Fraud models under selection bias: everything that needs neither Spark nor Ray."""

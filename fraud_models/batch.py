@@ -1,0 +1,26 @@
+"""The form in which every model sees rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Batch:
+    """B transformed rows, with M numerical and L categorical features. M or L may be zero."""
+
+    numbers: np.ndarray  # float32 [B, M], roughly standard normal; NaN where missing
+    categories: np.ndarray  # int32 [B, L], each from 0 to its feature's cardinality - 1
+    label: np.ndarray  # float32 [B]: 1 fraud, 0 genuine, NaN unknown
+    weight: np.ndarray  # float32 [B]
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
+        return Batch(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @staticmethod
+    def concatenate(batches: Sequence["Batch"]) -> "Batch":
+        return Batch(*(np.concatenate([getattr(b, field.name) for b in batches]) for field in fields(Batch)))

@@ -1,0 +1,1 @@
+"""Ray jobs: they give the loops of `fraud_models` their data, workers and checkpoints."""

@@ -1,0 +1,1 @@
+"""Spark jobs: from raw traffic to Delta tables."""
