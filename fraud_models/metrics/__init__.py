@@ -1,0 +1,1 @@
+"""How good a score is, and how sure we can be of it."""
