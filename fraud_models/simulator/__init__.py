@@ -1,0 +1,1 @@
+"""Synthetic traffic, and selection bias laid over a fully labelled table."""
