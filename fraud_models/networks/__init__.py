@@ -1,0 +1,1 @@
+"""The FT-Transformer. It knows nothing of objectives, workers or precision."""

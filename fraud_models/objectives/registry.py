@@ -1,0 +1,22 @@
+"""Objectives by name."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from fraud_models.networks.ft_transformer import FTTransformer
+from fraud_models.objectives.metric_learning import MetricLearning
+from fraud_models.objectives.objective import Objective
+from fraud_models.objectives.self_supervised import SelfSupervised
+from fraud_models.objectives.supervised import Supervised
+
+_BUILDERS: dict[str, Callable[[FTTransformer, bool], Objective]] = {
+    "supervised": lambda encoder, paper: Supervised(encoder),
+    "ssl": lambda encoder, paper: SelfSupervised(encoder, paper=paper),
+    "dml": lambda encoder, paper: MetricLearning(encoder),
+}
+
+
+def build_objective(
+    name: Literal["supervised", "ssl", "dml"], encoder: FTTransformer, *, paper: bool
+) -> Objective:
+    return _BUILDERS[name](encoder, paper)

@@ -1,0 +1,1 @@
+"""The plain-PyTorch training loop, and the files it leaves."""

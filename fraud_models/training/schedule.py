@@ -1,0 +1,63 @@
+"""How long and how fast to train. Reading a schedule needs no torch."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from fraud_models.networks.architecture import Size
+
+ObjectiveName = Literal["supervised", "ssl", "dml"]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """With its defaults, the paper's recipe: AdamW at a constant rate."""
+
+    epochs: int
+    batch_size: int  # the effective batch, over all workers
+    learning_rate: float
+    weight_decay: float
+    patience: int | None  # stop after this many epochs in a row without progress
+    min_progress: float = 1e-4  # the fall in validation loss that counts as progress,
+    relative_progress: bool = False  # as a share of that loss
+    max_steps_per_epoch: int | None = None
+    warmup_steps: int = 0
+    averaging_steps: int = 0  # validate and keep a moving average of the weights over about this many steps
+    start_at_base_rate: bool = False
+    mixed_precision: bool = True  # bfloat16, where the hardware has it
+
+    def steps_per_epoch(self, n_rows: int) -> int:
+        steps = math.ceil(n_rows / self.batch_size)
+        return min(steps, self.max_steps_per_epoch or steps)
+
+
+def schedule(objective: ObjectiveName, size: Size, *, paper: bool, n_rows: int) -> Schedule:
+    """The schedule for a training set of `n_rows`."""
+    return _paper(objective, size) if paper else _default(objective, size, n_rows)
+
+
+def _paper(objective: ObjectiveName, size: Size) -> Schedule:
+    """Table 1 and section 4.3."""
+    epochs = 10 if size == "large" else 100
+    if objective == "ssl":
+        batch_size = 4096 if size == "large" else 2048
+        return Schedule(epochs, batch_size, learning_rate=1e-3, weight_decay=2e-5, patience=None)
+    if objective == "dml":
+        return Schedule(epochs, batch_size=4096, learning_rate=1e-4, weight_decay=1e-5, patience=None)
+    return Schedule(epochs=100, batch_size=2048, learning_rate=1e-4, weight_decay=1e-5, patience=20)
+
+
+def _default(objective: ObjectiveName, size: Size, n_rows: int) -> Schedule:
+    supervised = objective == "supervised"
+    return Schedule(
+        epochs=40 if supervised else 10,
+        batch_size=256,
+        learning_rate={"small": 2e-3, "base": 1e-3, "large": 2e-4}[size],
+        weight_decay=1e-5,
+        patience=4 if supervised else None,
+        min_progress=1e-3,
+        relative_progress=True,
+        max_steps_per_epoch=200,
+        warmup_steps=20,
+        start_at_base_rate=True,
+    )
