@@ -18,7 +18,7 @@ def card_precision_at_k(
         raise ValueError(f"k must be at least 1, got {k}.")
     if not len(day) == len(entity) == len(score) > 0:
         raise ValueError(
-            f"day, entity and score must have one length above 0, got {len(day)}, {len(entity)}, {len(score)}."
+            f"day, entity and score need one length above 0, got {len(day)}, {len(entity)}, {len(score)}."
         )
     cards, card = np.unique(entity, return_inverse=True)
     _, day_number, rows_per_day = np.unique(day, return_inverse=True, return_counts=True)
