@@ -83,7 +83,7 @@ def draw_events(
     customer = np.minimum(position * population.n_customers, population.n_customers - 1).astype(np.int64)
 
     # Some show their behaviour more than others, and fraudsters learn to show less of it.
-    strength = rng.uniform(0.6, 1.4, len(day)) / (1 + 0.15 * drifted * fraud)
+    strength = rng.uniform(0.6, 1.4, len(day)) + fraud * (0.2 - 0.5 * drifted / (4 + drifted))
     values = rng.standard_normal((len(TRAITS), len(day)), dtype=np.float32)
     values += _SHIFT[:, behaviour] * strength.astype(np.float32)
     return Events(

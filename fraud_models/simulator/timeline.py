@@ -4,7 +4,7 @@ import numpy as np
 
 
 class Timeline:
-    """Hourly traffic with a daily and a weekly rhythm. Fraud keeps later hours and, with drift, comes in waves."""
+    """Traffic has a daily and a weekly rhythm. Fraud keeps later hours and, with drift, comes in waves."""
 
     def __init__(self, *, n_rows: int, n_days: int, fraud_rate: float, drift: float, seed: int) -> None:
         self._n_rows = n_rows
@@ -15,7 +15,8 @@ class Timeline:
         volume = np.exp(0.9 * daytime) * np.where(middle % 7 >= 5, 1.2, 1)
         phase = np.random.default_rng(seed).uniform(0, 2 * np.pi, 2)
         waves = np.sin(2 * np.pi * middle / 23 + phase[0]) + np.sin(2 * np.pi * middle / 9 + phase[1])
-        self._risk = np.exp(-0.4 * daytime + 0.2 * np.tanh(drift) * waves)
+        # Common fraud swings less, or some hours would need more frauds than they have rows.
+        self._risk = np.exp((1 - 2 * fraud_rate) * (0.2 * np.tanh(drift) * waves - 0.4 * daytime))
         self._rows_before = _running_share(volume)
         self._frauds_before = _running_share(volume * self._risk)
 
