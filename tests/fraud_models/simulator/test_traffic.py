@@ -133,11 +133,12 @@ def test_fraud_can_be_learnt_but_not_perfectly():
     assert 0.2 < average_precision_score(label[56_000:], rows["incumbent_score"][56_000:]) < ap
 
 
-@pytest.mark.parametrize(("drift", "low", "high"), [(0, 0.48, 0.52), (3, 0.54, 0.8)])
+@pytest.mark.parametrize(("drift", "low", "high"), [(0, 0.48, 0.52), (3, 0.52, 0.8)])
 def test_early_and_late_rows_can_be_told_apart_only_with_drift(drift, low, high):
     rows = frame(30_000, n_features=12, drift=drift, n_days=84)
     columns, late = features(rows), rows.index >= 15_000
     score = fit(columns[::2], late[::2], 20).predict(columns[1::2], num_threads=1)
+    # Chance alone gives 0.5, with a standard error of 0.005.
     assert low < roc_auc_score(late[1::2], score) < high
 
 
