@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fraud_models.networks.architecture import Architecture
-from fraud_models.networks.attention import Attention
+from fraud_models.networks.attention import Attention, first_tokens, for_products
 from fraud_models.networks.dropout import drop
 from fraud_models.networks.tokenizer import Tokenizer
 
@@ -26,7 +26,7 @@ class FeedForward(nn.Module):
         self.output = nn.Linear(d_ffn, d_token)
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.flatten(0, 1)
+        rows = for_products(x).flatten(0, 1)
         hidden, scale = drop(
             self.value(rows) * self.gate(rows).relu_(), self.dropout if self.training else 0.0
         )
@@ -47,7 +47,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, n_queries: int) -> Tensor:
         """[B, T, D] -> [B, Q, D]."""
-        x = x[:, :n_queries] + self.attention(self.attention_norm(x), n_queries)
+        x = first_tokens(x, n_queries) + self.attention(self.attention_norm(x), n_queries)
         return x + self.ffn(self.ffn_norm(x))
 
 

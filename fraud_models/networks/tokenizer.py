@@ -52,7 +52,7 @@ class Tokenizer(nn.Module):
         return torch.cat([self.cls.expand(tokens.shape[0], 1, -1), tokens], 1)
 
     def _expand(self, x: Tensor) -> Tensor:
-        """[M, B, 1] -> [M, B, terms]: the value, then whether it is missing, then how far it fills each bin."""
+        """[M, B, 1] -> [M, B, terms]: the value, whether it is missing, and how far it fills each bin."""
         missing = x.isnan()
         x = x.masked_fill(missing, 0.0)
         terms = [x]

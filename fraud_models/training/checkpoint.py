@@ -43,7 +43,7 @@ def load_weights(module: nn.Module, data: bytes) -> None:
     found, wanted = ({(k, v.shape) for k, v in each.items()} for each in (tensors, module.state_dict()))
     if found != wanted:
         raise TabfraudError(
-            f"The saved weights belong to another network: they differ at {min(found ^ wanted)[0]}. Train again."
+            f"The saved weights belong to another network (at {min(found ^ wanted)[0]}). Train again."
         )
     module.load_state_dict(tensors)
 

@@ -21,9 +21,9 @@ class _Margin(nn.Module):
 
 
 def to_onnx(supervised: Supervised) -> bytes:
-    """`numbers` (float32 [B, M], NaN where missing) and `categories` (int64 [B, L]) -> `margin` (float32 [B]).
+    """`numbers` (float32 [B, M]) and `categories` (int64 [B, L]) -> `margin` (float32 [B]).
 
-    An input with no columns is absent from the graph.
+    A missing number is NaN. An input with no columns is absent from the graph.
     """
     encoder = supervised.encoder
     example = torch.zeros(2, encoder.n_numbers), torch.zeros(2, len(encoder.cardinalities), dtype=torch.int64)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ class Optimizer:
         self._average = {k: v.clone() for k, v in self._weights.items()} if schedule.averaging_steps else {}
         # As in the official implementation, embeddings, norms and biases do not decay.
         decays = {id(layer.weight) for layer in module.modules() if isinstance(layer, nn.Linear)}
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in module.parameters() if id(p) in decays]},
             {"params": [p for p in module.parameters() if id(p) not in decays], "weight_decay": 0.0},
         ]

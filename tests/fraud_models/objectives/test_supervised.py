@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import torch
+
+from fraud_models.batch import Batch
+from fraud_models.networks.architecture import architecture
+from fraud_models.networks.ft_transformer import FTTransformer
+from fraud_models.objectives.supervised import Supervised
+from fraud_models.training.loop import predict
+from fraud_models.training.step import Stepper
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    return Supervised(
+        FTTransformer(n_numbers=2, cardinalities=[], architecture=architecture("small", paper=False))
+    )
+
+
+def rows(label, weight):
+    numbers = np.random.default_rng(0).standard_normal((len(label), 2), np.float32)
+    return Batch(numbers, np.zeros((len(label), 0), np.int32), np.float32(label), np.float32(weight))
+
+
+def test_the_loss_is_a_weighted_mean_over_soft_labels_without_the_unknown_ones(model):
+    batch = rows(label=[1, 0, 0.25, np.nan], weight=[1, 2, 5, 100])
+    p = 1 / (1 + np.exp(-predict(model, batch, CPU)))
+    expected = (
+        -(np.log(p[0]) + 2 * np.log(1 - p[1]) + 5 * (0.25 * np.log(p[2]) + 0.75 * np.log(1 - p[2]))) / 8
+    )
+    assert Stepper(model, device=CPU, mixed_precision=False).evaluate(batch, (0,)) == pytest.approx(expected)
+
+
+def test_a_batch_with_no_weight_has_no_loss(model):
+    assert Stepper(model, device=CPU).backward(rows(label=[1, 0], weight=[0, 0]), (0,)) == 0
+
+
+@pytest.mark.parametrize(("label", "odds"), [([1, 0, 0, 0], 1.5 / 3.5), ([0, 0, 0, 0], 0.5 / 4.5)])
+def test_the_head_starts_at_the_smoothed_fraud_rate(model, label, odds):
+    model.start(rows(label, weight=[3, 3, 3, 3]))
+    assert model.head.bias.diff().item() == pytest.approx(np.log(odds))
