@@ -42,4 +42,4 @@ _SIZES = {
 
 def architecture(size: Size, *, paper: bool) -> Architecture:
     """`base` and `large` are Table 1's; `small` is ours. `paper` leaves out every departure."""
-    return _SIZES[size] if paper else replace(_SIZES[size], marks_missing=True, n_bins=16)
+    return _SIZES[size] if paper else replace(_SIZES[size], marks_missing=True, n_bins=48)

@@ -9,11 +9,14 @@ from torch.nn import functional
 
 from fraud_models.networks.architecture import Architecture
 
+# Bins cut this span of the standard normal inputs into equal widths, not equal shares of the rows:
+# rare events lie in the tails, where equal shares would leave a single bin.
+BIN_SPAN = 7.0
+
 
 class Tokenizer(nn.Module):
     offsets: Tensor
-    bin_starts: Tensor
-    bin_widths: Tensor
+    bin_centres: Tensor
 
     def __init__(self, *, n_numbers: int, cardinalities: Sequence[int], architecture: Architecture) -> None:
         super().__init__()
@@ -35,11 +38,8 @@ class Tokenizer(nn.Module):
         )
 
         offsets = torch.tensor([0, *accumulate(cardinalities)])[:-1]
-        # The inputs are standard normal, so these bins hold equal shares of any feature's rows.
-        edges = torch.special.ndtri(torch.linspace(0.001, 0.999, n_bins + 1))
         self.register_buffer("offsets", offsets, persistent=False)
-        self.register_buffer("bin_starts", edges[:-1], persistent=False)
-        self.register_buffer("bin_widths", edges.diff(), persistent=False)
+        self.register_buffer("bin_centres", torch.arange(n_bins) - (n_bins - 1) / 2, persistent=False)
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
         """[B, M] and [B, L] -> [B, T, D]."""
@@ -59,5 +59,5 @@ class Tokenizer(nn.Module):
         if self.marks_missing:
             terms.append(missing.to(x.dtype))
         if self.n_bins:
-            terms.append(((x - self.bin_starts) / self.bin_widths).clamp(0.0, 1.0) - 0.5)
+            terms.append((x * (self.n_bins / BIN_SPAN) - self.bin_centres).clamp_(-0.5, 0.5))
         return torch.cat(terms, 2)

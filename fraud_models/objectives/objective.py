@@ -28,9 +28,6 @@ class Objective(nn.Module, ABC):
         """How much this batch's loss counts in an epoch's mean."""
         return len(batch)
 
-    def start(self, batch: Batch) -> None:
-        """Called with the first batch of a run, before the first step."""
-
 
 class JointObjective(Objective):
     """An objective whose loss is no sum over rows. Its `forward` returns one embedding per row, [B, D]."""

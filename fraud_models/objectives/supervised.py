@@ -1,7 +1,5 @@
 """Fraud against genuine, from the CLS embedding."""
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -38,13 +36,6 @@ class Supervised(Objective):
 
     def mass(self, batch: Batch) -> float:
         return float(_known_weight(batch).sum(dtype=np.float64))
-
-    @torch.no_grad()
-    def start(self, batch: Batch) -> None:
-        """Start from the batch's fraud rate, smoothed by half a row of each class."""
-        frauds = len(batch) * float(np.nansum(batch.label * batch.weight)) / (self.mass(batch) or 1.0)
-        self.head.bias[0] = 0.0
-        self.head.bias[1] = math.log((frauds + 0.5) / (len(batch) - frauds + 0.5))
 
 
 def _known_weight(batch: Batch) -> np.ndarray:

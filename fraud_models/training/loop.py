@@ -52,8 +52,6 @@ def fit(
             epoch = len(history)
             mean = _MeanLoss("training", epoch)
             for batch in islice(filter(len, train(epoch)), schedule.max_steps_per_epoch):
-                if optimizer.n_steps == 0 and schedule.start_at_base_rate:
-                    objective.start(batch)
                 mean.add(stepper.backward(batch, (seed, _TRAINING, optimizer.n_steps)), objective.mass(batch))
                 optimizer.step()
                 if on_step:

@@ -1,7 +1,7 @@
 """How long and how fast to train. Reading a schedule needs no torch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fraud_models.networks.architecture import Size
@@ -23,7 +23,6 @@ class Schedule:
     max_steps_per_epoch: int | None = None
     warmup_steps: int = 0
     averaging_steps: int = 0  # validate and keep a moving average of the weights over about this many steps
-    start_at_base_rate: bool = False
     mixed_precision: bool = True  # bfloat16, where the hardware has it
 
     def steps_per_epoch(self, n_rows: int) -> int:
@@ -48,16 +47,35 @@ def _paper(objective: ObjectiveName, size: Size) -> Schedule:
 
 
 def _default(objective: ObjectiveName, size: Size, n_rows: int) -> Schedule:
-    supervised = objective == "supervised"
-    return Schedule(
-        epochs=40 if supervised else 10,
-        batch_size=256,
-        learning_rate={"small": 2e-3, "base": 1e-3, "large": 2e-4}[size],
+    """Many small steps, and a cost that stops growing with the table."""
+    learning_rate = {"small": 1e-3, "base": 5e-4, "large": 1e-4}[size]
+    common = Schedule(
+        epochs=50,
+        batch_size=_batch_size(n_rows, least=128, most=1024),
+        learning_rate=learning_rate,
         weight_decay=1e-5,
-        patience=4 if supervised else None,
+        patience=4,
         min_progress=1e-3,
         relative_progress=True,
-        max_steps_per_epoch=200,
+        max_steps_per_epoch=250,
         warmup_steps=20,
-        start_at_base_rate=True,
+        averaging_steps=100,
     )
+    if objective == "supervised":
+        return common
+    # Metric learning sees labels, so it overfits where self-supervision would still improve.
+    n_passes, max_rows = (20, 750_000) if objective == "ssl" else (5, 500_000)
+    pretraining = replace(
+        common,
+        batch_size=_batch_size(n_rows, least=256, most=512),
+        learning_rate=2 * learning_rate,
+        patience=None,
+    )
+    rows_per_epoch = pretraining.steps_per_epoch(n_rows) * pretraining.batch_size
+    return replace(pretraining, epochs=min(n_passes, round(max_rows / max(rows_per_epoch, 1))))
+
+
+def _batch_size(n_rows: int, *, least: int, most: int) -> int:
+    """A power of two: `least` for most tables, less on a tiny one, and up to `most` on a large one."""
+    wanted = min(max(n_rows / 128, least), most, max(n_rows / 16, 8))
+    return 2 ** round(math.log2(wanted))

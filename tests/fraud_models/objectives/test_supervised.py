@@ -36,9 +36,3 @@ def test_the_loss_is_a_weighted_mean_over_soft_labels_without_the_unknown_ones(m
 
 def test_a_batch_with_no_weight_has_no_loss(model):
     assert Stepper(model, device=CPU).backward(rows(label=[1, 0], weight=[0, 0]), (0,)) == 0
-
-
-@pytest.mark.parametrize(("label", "odds"), [([1, 0, 0, 0], 1.5 / 3.5), ([0, 0, 0, 0], 0.5 / 4.5)])
-def test_the_head_starts_at_the_smoothed_fraud_rate(model, label, odds):
-    model.start(rows(label, weight=[3, 3, 3, 3]))
-    assert model.head.bias.diff().item() == pytest.approx(np.log(odds))

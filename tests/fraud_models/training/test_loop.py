@@ -13,9 +13,7 @@ from fraud_models.training.schedule import Schedule
 from fraud_models.training.step import Stepper
 from tests.fraud_models.training.toy import CPU, OBJECTIVES, toy_batch, toy_objective
 
-SCHEDULE = Schedule(
-    4, 64, 3e-3, 1e-2, patience=None, warmup_steps=5, averaging_steps=4, start_at_base_rate=True
-)
+SCHEDULE = Schedule(4, 64, 3e-3, 1e-2, patience=None, warmup_steps=5, averaging_steps=4)
 VALID = toy_batch(200, seed=1000)
 
 
