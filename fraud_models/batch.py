@@ -21,6 +21,18 @@ class Batch:
     def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
         return Batch(*(getattr(self, field.name)[rows] for field in fields(self)))
 
+    def matrix(self) -> np.ndarray:
+        return feature_matrix(self.numbers, self.categories)
+
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
         return Batch(*(np.concatenate([getattr(b, field.name) for b in batches]) for field in fields(Batch)))
+
+
+def feature_matrix(numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+    """float32 [B, M + L], as LightGBM takes rows."""
+    return np.concatenate([numbers, categories], axis=1, dtype=np.float32)
+
+
+def fill_missing(numbers: np.ndarray, fillers: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(numbers), fillers, numbers)

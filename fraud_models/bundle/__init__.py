@@ -1,0 +1,1 @@
+"""A trained model that travels: saving, loading and scoring."""

@@ -1,0 +1,1 @@
+"""Checks on the data, made before any training and shown in the report."""

@@ -1,0 +1,173 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fraud_models.errors import TabfraudError
+
+app = typer.Typer(
+    help="Fraud models under selection bias: build the tables, train the models, compare them.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+ConfigFile = Annotated[str, Argument(metavar="CONFIG", help="The configuration file.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key, as in search.trials=20.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and a time estimate, and train nothing.")]
+
+
+@app.command()
+def setup(
+    ivy_settings: Annotated[Path | None, Option(help="An Ivy settings file that names a mirror.")] = None,
+) -> None:
+    """Get Java and Delta's jars. After this, nothing needs the network."""
+    from fraud_models.toolchain import delta_jars, java_home
+
+    print(f"Java: {java_home()}")
+    print(f"Jars: {','.join(map(str, delta_jars(ivy_settings)))}")
+
+
+@app.command()
+def demo(
+    workdir: Annotated[str, Option(help="Where the traffic and the results go.")] = "runs/demo",
+    overrides: Overrides = None,
+) -> None:
+    """Run the main job on simulated traffic."""
+    from fraud_models.cli.demo import write_demo
+
+    run(write_demo(workdir), overrides)
+
+
+@app.command()
+def simulate(
+    output: Annotated[str, Argument(help="A .parquet or .csv file.")],
+    over: Annotated[
+        str | None, Option(metavar="CONFIG", help="Lay bias over this configuration's fully labelled table.")
+    ] = None,
+    since: Annotated[str | None, Option(help="With --over: leave out rows before this ISO time.")] = None,
+    rows: int = 100_000,
+    features: int = 30,
+    days: int = 90,
+    fraud_rate: float = 0.01,
+    drift: Annotated[float, Option(help="How fast fraud changes; 0 is not at all.")] = 1.0,
+    block_rate: float = 0.02,
+    cg_rate: float = 0.05,
+    hidden_signal: Annotated[float, Option(help="How much the blocker knows beyond the features.")] = 0.0,
+    seed: int = 0,
+    truth: Annotated[str | None, Option(help="Also write every row's true label to this file.")] = None,
+) -> None:
+    """Write synthetic traffic, or lay selection bias over a fully labelled table."""
+    from fraud_models.cli.simulate import write_overlay, write_traffic
+    from fraud_models.simulator.traffic import Traffic
+
+    traffic = Traffic(rows, features, days, fraud_rate, block_rate, cg_rate, drift, hidden_signal, seed)
+    if over:
+        write_overlay(over, since, traffic, output, truth)
+    else:
+        write_traffic(traffic, output, truth)
+
+
+@app.command()
+def init(
+    data: Annotated[str, Argument(help="A Delta table, Parquet or CSV.")],
+    label: Annotated[str, Option(help="The column that says fraud or genuine.")],
+    id_: Annotated[str | None, Option("--id")] = None,
+    time: str | None = None,
+    control_group: str | None = None,
+    blocked: str | None = None,
+    entity: str | None = None,
+    amount: str | None = None,
+    exclude: list[str] | None = None,
+    positive: Annotated[list[str] | None, Option(help="A label value that means fraud.")] = None,
+    negative: Annotated[list[str] | None, Option(help="A label value that means genuine.")] = None,
+    unknown: Annotated[list[str] | None, Option(help="A label value that means unknown.")] = None,
+    overrides: Overrides = None,
+    output: Annotated[str, Option("--output", "-o")] = "tabfraud.yaml",
+) -> None:
+    """Write a commented configuration for a table."""
+    from fraud_models.cli.terminal import show
+    from fraud_models.config.template import write_template
+
+    given = {"label": label, "id": id_, "time": time, "control_group": control_group, "blocked": blocked}
+    lists = {"exclude": exclude, "positive": positive, "negative": negative, "unknown": unknown}
+    for line in write_template(
+        data, given | {"entity": entity, "amount": amount} | lists, overrides or [], output
+    ):
+        show(line)
+
+
+@app.command()
+def run(config: ConfigFile, overrides: Overrides = None, dry_run: DryRun = False) -> None:
+    """Prepare, tune, pretrain, finetune and report. Finished work is not redone."""
+    _run(config, overrides, study=False, dry_run=dry_run)
+
+
+@app.command()
+def study(config: ConfigFile, overrides: Overrides = None, dry_run: DryRun = False) -> None:
+    """Measure AP against the size of the Control Group."""
+    _run(config, overrides, study=True, dry_run=dry_run)
+
+
+def _run(config: str, overrides: list[str] | None, *, study: bool, dry_run: bool) -> None:
+    from fraud_models.cli.pipeline import Pipeline
+
+    pipeline = Pipeline.open(config, overrides, study=study)
+    if dry_run:
+        from fraud_models.cli.dry_run import show_estimate
+
+        show_estimate(pipeline)
+    else:
+        pipeline.run()
+
+
+def _add_stage(name: str, description: str) -> None:
+    def stage(config: ConfigFile, overrides: Overrides = None) -> None:
+        from fraud_models.cli.pipeline import Pipeline
+
+        Pipeline.open(config, overrides).run([name])
+
+    app.command(name, help=description)(stage)
+
+
+_add_stage("prepare", "Build the cg, no_cg and unlabelled Delta tables with Spark.")
+_add_stage("tune", "Search LightGBM's settings with Ray Tune.")
+_add_stage("pretrain", "Pre-train the networks' encoders with Ray Train.")
+_add_stage("finetune", "Train the networks on the Control Group with Ray Train.")
+_add_stage("report", "Compare the trained models, and save the best one.")
+
+
+@app.command()
+def score(
+    bundle: Annotated[str, Argument(help="A model bundle, such as WORKDIR/model.")],
+    table: Annotated[str, Argument(metavar="INPUT", help="A Delta table, Parquet or CSV.")],
+    output: Annotated[str, Option("--output", "-o", help="A .parquet or .csv file.")],
+    encoding: Annotated[str, Option(help="Of a CSV input: utf-8, utf-16 or latin-1.")] = "utf-8",
+) -> None:
+    """Write each row's id and its probability of fraud."""
+    from fraud_models.bundle.bundle import Bundle
+    from fraud_models.bundle.score_table import score_table
+    from fraud_models.sources.source import Source
+    from fraud_models.workdir.location import Location
+
+    n_rows = score_table(Bundle(bundle), Source.open(table, encoding), Location(output))
+    print(f"Scored {n_rows:,} rows: {Location(output)}")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except (TabfraudError, OSError) as error:
+        from fraud_models.cli.terminal import show_error
+
+        show_error(str(error))
+        sys.exit(getattr(error, "exit_status", 1))

@@ -1,0 +1,74 @@
+"""Prints what a run would do, and about how long it would take."""
+
+import json
+import os
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+from fraud_models.cli.pipeline import Pipeline
+from fraud_models.cli.terminal import show, show_table
+from fraud_models.models.estimate import Estimate, estimate_networks, estimate_trees
+from fraud_models.models.plan import NetworkWork, Plan, Work
+from fraud_models.sources.inputs import Inputs
+from fraud_models.workdir.rows import count
+from fraud_models.workdir.tables import tables_are_current
+
+
+def show_estimate(pipeline: Pipeline) -> None:
+    """Counting and timing need the tables. If they are not built yet, that is done in a scratch folder."""
+    inputs = Inputs.open(pipeline.config)
+    with pipeline.exclusive():
+        if tables_are_current(pipeline.config, inputs.versions):
+            _show(pipeline.plan())
+            return
+        folder = pipeline.workdir / "dry-run"
+        overrides = [*pipeline.overrides, f"workdir={json.dumps(folder.uri, ensure_ascii=False)}"]
+        scratch = Pipeline.open(pipeline.config_file, overrides, study=pipeline.study)
+        try:
+            scratch.prepare(inputs)
+            _show(scratch.plan())
+        finally:
+            folder.delete()
+
+
+def _show(plan: Plan) -> None:
+    show("Timing a few steps of each model ...")
+    n_cores = plan.config.resources.cpus or os.cpu_count() or 1
+    pending = plan.pending(Work)
+    estimates: dict[Work, Estimate] = {}
+    for estimate, networks in ((estimate_trees, False), (estimate_networks, True)):
+        if works := [work for work in pending if isinstance(work, NetworkWork) == networks]:
+            # Apart, because torch and LightGBM each bring an OpenMP runtime, and on macOS two crash.
+            with ProcessPoolExecutor(1, get_context("spawn")) as process:
+                estimates |= zip(
+                    works, process.submit(estimate, plan.tables, works, n_cores).result(), strict=True
+                )
+
+    steps = defaultdict(list)
+    for work, model in pending.items():
+        steps[model, type(work).__name__.lower()].append(work)
+    show_table(
+        ["Model", "Step", "Runs", "Rows", "Each run", "Time"],
+        (
+            [
+                model,
+                step,
+                str(len(works)),
+                f"{count(plan.tables, works[-1].train):,}",
+                estimates[works[-1]].described,
+            ]
+            + [in_words(sum(estimates[work].seconds for work in works))]
+            for (model, step), works in steps.items()
+        ),
+    )
+    total = in_words(sum(estimate.seconds for estimate in estimates.values()))
+    show(f"Estimated training time on this machine: {total}. Early stopping may shorten it.", style="bold")
+    show("Nothing was trained. Work that is finished, or that two models share, is not counted again.")
+
+
+def in_words(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{max(seconds, 2):.0f} seconds"

@@ -1,0 +1,98 @@
+"""The stages of a run, in order. Each engine starts at most once, and not at all if its work is done."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from fraud_models.cli.supervise import supervise
+from fraud_models.cli.terminal import show, show_results, show_verdict
+from fraud_models.config.load import load_config
+from fraud_models.config.schema import Config
+from fraud_models.errors import InputError
+from fraud_models.job import RAY_STAGES
+from fraud_models.models.plan import Plan, Work
+from fraud_models.report.publish import MODEL, REPORT, STUDY_REPORT, publish_report, publish_study
+from fraud_models.sources.inputs import Inputs
+from fraud_models.toolchain import cache_folder
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.stage import fingerprint
+from fraud_models.workdir.tables import Tables, tables_are_current
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    config_file: str
+    overrides: Sequence[str]
+    config: Config
+    study: bool = False
+
+    @staticmethod
+    def open(config_file: str, overrides: Sequence[str] | None, *, study: bool = False) -> "Pipeline":
+        return Pipeline(config_file, overrides or (), load_config(config_file, overrides or ()), study)
+
+    @property
+    def workdir(self) -> Location:
+        return Location(self.config.workdir)
+
+    def run(self, stages: Sequence[str] = ("prepare", *RAY_STAGES, "report")) -> None:
+        inputs = Inputs.open(self.config) if "prepare" in stages else None
+        with self.exclusive():
+            if inputs:
+                self.prepare(inputs)
+            if on_ray := [stage for stage in stages if stage in RAY_STAGES]:
+                self.train(on_ray)
+            if "report" in stages:
+                self.report()
+
+    def prepare(self, inputs: Inputs) -> None:
+        if tables_are_current(self.config, inputs.versions):
+            show("The tables are up to date.")
+        else:
+            inputs.check_columns(self.config)
+            self._start("spark_jobs.build_tables", [], "spark.log")
+
+    def plan(self) -> Plan:
+        return (Plan.of_study if self.study else Plan.of)(self.config, Tables.open(self.config))
+
+    def train(self, stages: Sequence[str]) -> None:
+        if self.plan().pending(Work):
+            self._start("ray_jobs.launch", ["--study"] * self.study + ["--stages", *stages], "ray.log")
+        else:
+            show("Every model is trained already.")
+
+    def report(self) -> None:
+        if self.study:
+            show_verdict(publish_study(self.plan()))
+            show(f"Report: {self.workdir / STUDY_REPORT}")
+        else:
+            show_results(publish_report(self.plan()))
+            show(f"Model:  {self.workdir / MODEL}")
+            show(f"Report: {self.workdir / REPORT}")
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Refuses a second command in the same work directory. The lock goes with the process, however it ends."""
+        if self.workdir.is_file():
+            raise InputError(f"workdir is a file, {self.workdir}. Name a folder.")
+        self._logs.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self._logs / "lock").acquire(timeout=0)
+        except Timeout:
+            raise InputError(
+                f"Another tabfraud command is at work in {self.workdir}. Wait for it, or use another workdir."
+            ) from None
+        with held:
+            yield
+
+    @property
+    def _logs(self) -> Path:
+        if self.workdir.is_local:
+            return Path(self.workdir.path) / "logs"
+        return cache_folder() / "logs" / fingerprint(self.workdir.uri)
+
+    def _start(self, module: str, arguments: list[str], log: str) -> None:
+        settings = [f"--set={override}" for override in self.overrides]
+        supervise(module, [Location(self.config_file).uri, *settings, *arguments], self._logs / log)

@@ -1,0 +1,73 @@
+"""Runs a Spark or Ray job as a child process: its log goes to a file, and its progress to the terminal."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from fraud_models.cli.terminal import console, show
+from fraud_models.errors import InputError, TabfraudError
+from fraud_models.job import GRACE_SECONDS, SUPERVISED
+from fraud_models.progress import Event, parse
+
+
+def supervise(module: str, arguments: Sequence[str], log_file: Path) -> None:
+    """Returns, or raises, only once the job and its engine have gone."""
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    job = subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | {SUPERVISED: "1"},
+        start_new_session=True,  # Ctrl-C reaches us alone, and we stop the job in good order
+        text=True,
+        errors="replace",
+    )
+    assert job.stdin
+    assert job.stdout
+    error, last_lines = None, deque[str](maxlen=8)
+    try:
+        with log_file.open("a", buffering=1) as log, _Display() as display:
+            for line in job.stdout:
+                log.write(line)
+                last_lines.append(line)
+                if event := parse(line):
+                    error = event.text if event.kind == "error" else error
+                    display.show(event)
+        job.wait()
+    finally:
+        with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+            job.communicate(timeout=GRACE_SECONDS + 1)  # closes its input, which tells it to stop
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(job.pid, signal.SIGKILL)
+    if job.returncode and error:
+        raise (InputError if job.returncode == InputError.exit_status else TabfraudError)(error)
+    if job.returncode:
+        raise TabfraudError(f"{module} failed. The end of its log, {log_file}:\n{''.join(last_lines)}")
+
+
+class _Display(Progress):
+    """One bar for each task. Where the output is not a terminal, one line for each instead."""
+
+    def __init__(self) -> None:
+        columns = TextColumn("{task.description:<36}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        super().__init__(*columns, console=console, disable=not console.is_terminal)
+        self._bars: dict[str, TaskID] = {}
+
+    def show(self, event: Event) -> None:
+        if event.kind in ("note", "warning"):
+            show(event.text, style="yellow" if event.kind == "warning" else None)
+        if event.kind != "progress":
+            return
+        if event.text not in self._bars:
+            self._bars[event.text] = self.add_task(event.text)
+            if self.disable:
+                show(f"{event.text} ...")
+        self.update(self._bars[event.text], completed=event.done, total=event.total)

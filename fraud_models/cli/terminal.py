@@ -1,0 +1,55 @@
+"""What commands print. Users' text is never read as markup or as terminal codes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+console = Console(markup=False, highlight=False, emoji=False)
+_errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
+
+
+def show(text: str = "", *, style: str | None = None) -> None:
+    console.print(_printable(text), style=style, soft_wrap=True)
+
+
+def show_error(text: str) -> None:
+    _errors.print(f"Error: {_printable(text)}", style="red", soft_wrap=True)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    console.print(table)
+
+
+def show_results(results: dict[str, Any]) -> None:
+    def row(entry: dict[str, Any]) -> list[str]:
+        low, high = entry["difference_interval"]
+        spread = f" ± {entry['test_ap_sd']:.3f}" if len(entry["test_ap_by_seed"]) > 1 else ""
+        difference = f"{entry['difference']:+.3f} ({low:+.3f} to {high:+.3f})"
+        return [
+            entry["name"] + (" *" if entry["name"] == results["recommended"] else ""),
+            f"{entry['test_ap']:.3f}{spread}",
+            "baseline" if entry["name"] == results["baseline"] else difference,
+        ]
+
+    header = ["Model (* recommended)", "Test AP", "Difference (95% interval)"]
+    show_table(header, map(row, results["models"] + results["existing_scores"]))
+    show_verdict(results)
+
+
+def show_verdict(results: dict[str, Any]) -> None:
+    show(results["verdict"][0], style="bold")
+    for sentence in results["verdict"][1:]:
+        show(sentence)

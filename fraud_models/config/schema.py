@@ -1,0 +1,202 @@
+"""Every key of the configuration file. docs/configuration.md explains them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from fraud_models.models.registry import check_model_name
+from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, normal_word
+
+_UNITS = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
+
+
+def _duration(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value == "0":
+        return timedelta()
+    for letter, unit in _UNITS.items():
+        if match := re.fullmatch(rf"(\d+(?:\.\d+)?) ?(?:{letter}|{unit}?)", value):
+            return timedelta(**{unit: float(match[1])})
+    raise ValueError("give a number and a unit, such as 7d, 12h or 30m")
+
+
+def _instant(value: Any) -> datetime:
+    try:
+        moment = datetime.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError("give an ISO date or time, such as 2024-05-01 or 2024-05-01T12:00+02:00") from None
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [item for item in (value if isinstance(value, list | tuple) else [value]) if item is not None]
+
+
+Duration = Annotated[timedelta, BeforeValidator(_duration)]
+Instant = Annotated[datetime, BeforeValidator(_instant)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Outcomes(Section):
+    """A table of labels apart from the traffic, joined on `data.id`."""
+
+    source: str
+    known_at: str
+
+
+class Data(Section):
+    source: str
+    label: str
+    id: str | None = None
+    time: str | None = None
+    control_group: str | None = None
+    blocked: str | None = None
+    entity: str | None = None
+    label_probability: str | None = None
+    amount: str | None = None
+    segment: str | None = None
+    scores: Texts = ()
+    exclude: Texts = ()
+    categorical: Texts = ()
+
+    positive: Texts = ()
+    negative: Texts = ()
+    unknown: Texts = ()
+    outcomes: Outcomes | None = None
+    as_of: Instant | None = None
+    label_delay: Duration = timedelta()
+
+    time_format: str | None = None
+    missing: Texts = ()
+    decimal: Literal[".", ","] | None = None
+    units: Texts = ()
+    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    duplicate_ids: Literal["refuse", "keep"] = "refuse"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for key in ("outcomes", "as_of", "label_delay", "time_format"):
+            if getattr(self, key) and not self.time:
+                raise ValueError(f"data.{key} needs data.time, the column that says when a row happened")
+        if self.outcomes and not self.id:
+            raise ValueError("data.outcomes needs data.id, the column that both tables share")
+        declared = [{normal_word(v) for v in vs} for vs in (self.positive, self.negative, self.unknown)]
+        if twice := (declared[0] & declared[1]) | ((declared[0] | declared[1]) & declared[2]):
+            raise ValueError(f"{min(twice)!r} is in more than one of data.positive, negative and unknown")
+        if self.label in (self.id, self.time, self.amount, self.control_group, self.blocked, *self.scores):
+            raise ValueError(f"{self.label!r} is the label, so it can have no other role")
+        return self
+
+    def label_values(self) -> dict[str, int | None]:
+        """Each accepted spelling of the label, normalised, with its meaning."""
+        meanings: list[tuple[tuple[str, ...], int | None]] = [
+            (MISSING_WORDS + self.missing, None),
+            (() if self.positive else TRUE_WORDS, 1),
+            (() if self.negative else FALSE_WORDS, 0),
+            (self.positive, 1),
+            (self.negative, 0),
+            (self.unknown, None),
+        ]
+        return {normal_word(word): meaning for words, meaning in meanings for word in words}
+
+    def named_columns(self) -> list[tuple[str, str]]:
+        """(key, column) for every column that must be in the source."""
+        keys = ["id", "time", "control_group", "blocked", "entity", "label_probability", "amount", "segment"]
+        keys += ["scores", "exclude", "categorical"] + ([] if self.outcomes else ["label"])
+        return [(f"data.{key}", column) for key in keys for column in _listed(getattr(self, key))]
+
+    def feature_columns(self, columns: list[str]) -> list[str]:
+        """The amount and the segment describe the event, so they stay features. No other role does."""
+        still_features = ("data.amount", "data.segment", "data.categorical")
+        taken = {column for key, column in self.named_columns() if key not in still_features}
+        return [column for column in columns if column not in taken and column != self.label]
+
+
+class Split(Section):
+    valid_from: Instant | None = None
+    test_from: Instant | None = None
+    gap: Duration = timedelta()
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if (self.valid_from is None) != (self.test_from is None):
+            raise ValueError("give both valid_from and test_from, or neither")
+        if self.valid_from and self.test_from and self.valid_from >= self.test_from:
+            raise ValueError("valid_from must come before test_from")
+        return self
+
+
+class Search(Section):
+    trials: Count = 100
+
+
+class Training(Section):
+    """Replaces parts of a network's schedule."""
+
+    epochs: Count | None = None
+    batch_size: Count | None = None
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+
+
+class Pretraining(Training):
+    rows: Literal["all", "labelled", "cg_plus_frauds"] | None = None
+
+
+class Study(Section):
+    shares: Annotated[tuple[Share, ...], BeforeValidator(_listed)] = (0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
+
+    @property
+    def all_shares(self) -> list[float]:
+        return sorted({*self.shares, 1.0})
+
+
+class Resources(Section):
+    cpus: Count | None = None
+    workers: Count | None = None
+    gpu: bool | None = None
+    spark_memory: Annotated[str, Field(pattern=r"^\d+[mg]$")] = "4g"
+    spark_master: str | None = None
+    ray_address: str | None = None
+
+
+class Config(Section):
+    workdir: str
+    data: Data
+    split: Split = Split()
+    preset: Literal["default", "paper"] = "default"
+    models: Annotated[Texts, Field(min_length=1)] | None = None
+    seeds: Count | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
+    search: Search = Search()
+    pretrain: Pretraining = Pretraining()
+    finetune: Training = Training()
+    study: Study = Study()
+    resources: Resources = Resources()
+
+    @field_validator("models")
+    @classmethod
+    def _known_models(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return names and tuple(dict.fromkeys(check_model_name(name) for name in names))
+
+    @model_validator(mode="after")
+    def _split_has_time(self) -> Self:
+        if self.split != Split() and not self.data.time:
+            raise ValueError("split needs data.time, the column that says when a row happened")
+        return self
+
+    @property
+    def paper(self) -> bool:
+        return self.preset == "paper"
+
+    @property
+    def run_seeds(self) -> range:
+        return range(self.seed, self.seed + (self.seeds or (10 if self.paper else 3)))

@@ -1,0 +1,1 @@
+"""The one feature transform, shared by the Spark job and by scoring."""

@@ -1,0 +1,49 @@
+"""Decides whether a column holds numbers, categories, or nothing that a model can use."""
+
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fraud_models.features.parsing import NUMBER, Notation, is_number, is_text
+
+Kind = Literal["number", "category", "time", "nested"]
+
+_NUMBER_LIKE = r"^[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\s\x{a0}\x{202f}]*[%$€£¥)]?$"
+_DOTTED_CODE = (
+    r"^\d+(\.\d+)*\.\d{1,2}\.\d+(\.\d+)*$|^\d+\.\d+\.\d{1,2}$|^(\d{1,3}\.){3}\d{1,2}$"  # 10.0.0.1, 4.2.0
+)
+_TIME_LIKE = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?$"
+
+
+def kind_of(column: pa.Array, notation: Notation, *, typed: bool) -> Kind:
+    """`typed` says that the file stores types, as CSV does not: whole numbers kept as text are then codes.
+
+    A column that is mostly numbers is a number even where some of it does not parse, so that the fault is
+    reported and the column never turns into categories unnoticed.
+    """
+    if is_number(column.type) or pa.types.is_null(column.type):
+        return "number"
+    if pa.types.is_temporal(column.type):
+        return "time"
+    if pa.types.is_boolean(column.type):
+        return "category"
+    if not is_text(column.type):
+        return "nested"
+    text = notation.numerals(column).drop_null()
+    if not len(text):
+        return "category" if typed else "number"
+
+    def share(pattern: str, values: pa.Array = text) -> float:
+        return pc.mean(pc.match_substring_regex(values, pattern)).as_py()
+
+    if share(_TIME_LIKE) > 0.5:
+        return "time"
+    if share(_DOTTED_CODE) > 0.5 or (share(r"^0\d+$") > 0 and share(r"^\d*[.,]\d+$") == 0):
+        return "category"
+    if typed and share(r"\d[.,%]") == 0:
+        return "category"
+    # Distinct values count too, so that a filler such as "-" in most rows does not hide the numbers.
+    distinct = pc.unique(text)
+    numeric = f"{NUMBER}|{_NUMBER_LIKE}"
+    return "number" if share(numeric) > 0.5 or share(numeric, distinct) > 0.9 else "category"

@@ -1,0 +1,92 @@
+"""Raw Arrow columns as numbers or as category names, whatever type the file gave them."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fraud_models.errors import InputError
+from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, WHOLE_NUMBER
+
+NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+
+
+def is_text(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a table writes its values as text: the `data` keys of the same names."""
+
+    missing: tuple[str, ...] = ()
+    decimal: Literal[".", ","] | None = None
+    units: tuple[str, ...] = ()
+
+    def text(self, column: pa.Array) -> pa.Array:
+        """Trimmed text, null where a word for "missing" stood."""
+        text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+        words = pa.array([word.strip().lower() for word in MISSING_WORDS + self.missing])
+        return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
+
+    def numerals(self, column: pa.Array) -> pa.Array:
+        """The text without units and digit grouping, and with a decimal point."""
+        text = self.text(column)
+        for unit in self.units:
+            text = pc.utf8_trim_whitespace(pc.replace_substring(text, unit, ""))
+        if self.decimal:
+            grouping = "[{} '\u00a0\u202f]".format("," if self.decimal == "." else ".")
+            grouped = rf"^[-+]?\d{{1,3}}({grouping}\d{{3}})+({re.escape(self.decimal)}\d*)?$"
+            text = pc.if_else(
+                pc.match_substring_regex(text, grouped), pc.replace_substring_regex(text, grouping, ""), text
+            )
+            text = pc.replace_substring(text, self.decimal, ".")
+        return text
+
+    def numbers(self, column: pa.Array, name: str) -> np.ndarray:
+        """float64, NaN where missing. Text that is not a number is an error."""
+        if is_text(column.type):
+            numerals = self.numerals(column)
+            wrong = column.filter(pc.invert(pc.match_substring_regex(numerals, NUMBER)))
+            if len(wrong):
+                raise not_a_number(name, wrong[0].as_py())
+            column = numerals
+        try:
+            values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        except pa.ArrowNotImplementedError:
+            raise InputError(f"Column {name!r} must hold numbers, but its type is {column.type}.") from None
+        stand_ins = [float(word) for word in self.missing if re.match(NUMBER, word)]
+        return np.where(np.isin(values, stand_ins), np.nan, values) if stand_ins else values
+
+    def categories(self, column: pa.Array) -> pa.Array:
+        """Names on which formats agree: 7, 7.0 and "7" are one category, as are true, "Yes" and 1."""
+        if pa.types.is_floating(column.type):
+            whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
+            digits = pc.if_else(whole, column, None).cast(pa.int64()).cast(pa.string())
+            column = pc.coalesce(digits, column.cast(pa.string()))
+        text = pc.replace_substring_regex(self.text(column), WHOLE_NUMBER, r"\1")
+        lowercase = pc.utf8_lower(text)
+        for words in (TRUE_WORDS, FALSE_WORDS):
+            text = pc.if_else(pc.is_in(lowercase, pa.array(words)), words[0], text)
+        return text
+
+
+def not_a_number(name: str, value: str) -> InputError:
+    if re.search(r"\d", value) and (unit := re.search(r"[%$€£¥]", value)):
+        fix = f'Set data.units: ["{unit[0]}"] to drop that sign.'
+    elif re.fullmatch(r"[-+]?\d[\d.,'\s]*", value.strip()):
+        fix = 'Set data.decimal to "," or "." to say which of the two marks the decimals.'
+    else:
+        fix = "Correct it, or list it in data.missing if it means that the value is missing."
+    return InputError(
+        f"Column {name!r} holds numbers, but {value!r} is not one. {fix} "
+        "If the column holds codes, list it in data.categorical."
+    )

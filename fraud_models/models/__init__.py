@@ -1,0 +1,1 @@
+"""The named models, and the work that a configuration asks for."""

@@ -1,0 +1,1 @@
+"""The comparison of trained models: results.json and report.html."""

@@ -1,0 +1,131 @@
+"""From saved scores to figures: the choice on validation, then the comparison on test."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fraud_models.errors import InputError
+from fraud_models.metrics.bootstrap import paired_bootstrap
+from fraud_models.metrics.ranking import average_precision, precision_recall_curve
+from fraud_models.models.plan import Fit, Plan
+from fraud_models.models.registry import MODELS
+from fraud_models.models.scores import read_scores, scored_rows
+from fraud_models.workdir.rows import read_columns
+
+TIE = 0.005  # validation APs this close, relative to the best, are tied
+MAX_SEGMENTS = 20
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The validation or test rows on which every model was scored."""
+
+    plan: Plan
+    split: str
+    columns: pa.Table
+
+    @staticmethod
+    def load(plan: Plan, split: str) -> "Evaluation":
+        data = plan.config.data
+        extra = ["_entity", *(f"_score_{i}" for i in range(len(data.scores)))]
+        extra += [column for column, name in (("_segment", data.segment), ("_amount", data.amount)) if name]
+        return Evaluation(plan, split, read_columns(plan.tables, scored_rows(plan.tables)[split], extra))
+
+    @property
+    def label(self) -> np.ndarray:
+        return self.columns["label"].to_numpy()
+
+    @property
+    def weight(self) -> np.ndarray:
+        return self.columns["weight"].to_numpy()
+
+    def scores(self, fit: Fit) -> np.ndarray:
+        stage = fit.work.stage(self.plan.tables)
+        if not stage.done:
+            raise InputError(
+                f"{fit.model} is not trained yet. Run `tabfraud tune` and `tabfraud finetune` with the same "
+                "settings first, or `tabfraud run`."
+            )
+        return read_scores(stage, self.split)
+
+    def model_scores(self) -> dict[str, np.ndarray]:
+        """[seeds, rows] for each model."""
+        fits = self.plan.fits
+        return {
+            name: np.stack([self.scores(fit) for fit in fits if fit.model == name])
+            for name in self.plan.models
+        }
+
+    def existing_scores(self) -> dict[str, np.ndarray]:
+        """[1, rows] for each score column. A row that it did not score ranks last."""
+        return {
+            f"score: {name}": np.nan_to_num(self.columns[f"_score_{i}"].to_numpy(), nan=np.finfo(float).min)[
+                None
+            ]
+            for i, name in enumerate(self.plan.config.data.scores)
+        }
+
+    def ap(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> list[float]:
+        """For each seed's scores."""
+        return [average_precision(self.label[rows], score[rows], self.weight[rows]) for score in scores]
+
+
+def recommend(valid_ap: dict[str, float]) -> str:
+    """The best model on validation. Of those tied with it, the first in the registry, which is the simplest."""
+    best = max(valid_ap.values())
+    return next(name for name in MODELS if name in valid_ap and valid_ap[name] >= best * (1 - TIE))
+
+
+def compare(test: Evaluation, scores: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+    entity = np.unique(test.columns["_entity"].to_numpy(), return_inverse=True)[1]
+    comparisons = paired_bootstrap(
+        test.label,
+        scores,
+        baseline=test.plan.baseline,
+        weight=test.weight,
+        entity=entity,
+        seed=test.plan.config.seed,
+    )
+    figures = {}
+    for name, comparison in comparisons.items():
+        by_seed = test.ap(scores[name])
+        recall, precision = precision_recall_curve(test.label, scores[name][0], test.weight)
+        figures[name] = {
+            "test_ap": comparison.ap,
+            "test_ap_sd": spread(by_seed),
+            "test_ap_by_seed": by_seed,
+            "test_ap_interval": comparison.ap_interval,
+            "difference": comparison.difference,
+            "difference_interval": comparison.difference_interval,
+            "curve": {"recall": recall.round(5).tolist(), "precision": precision.round(5).tolist()},
+        }
+    return figures
+
+
+def spread(by_seed: list[float]) -> float:
+    """The sample standard deviation, and 0 for a single seed."""
+    return float(np.std(by_seed, ddof=1)) if len(by_seed) > 1 else 0.0
+
+
+def by_segment(test: Evaluation, scores: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    """The largest segments, then all others as one. A segment without both classes has no AP."""
+    if not test.plan.config.data.segment:
+        return []
+    encoded = pc.dictionary_encode(test.columns["_segment"].combine_chunks().fill_null("(missing)"))
+    names, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    largest = np.argsort(-np.bincount(codes), kind="stable")[:MAX_SEGMENTS]
+    groups = [(names[code], codes == code) for code in largest]
+    if len(names) > MAX_SEGMENTS:
+        groups.append((f"({len(names) - MAX_SEGMENTS:,} others)", ~np.isin(codes, largest)))
+    segments = []
+    for segment, rows in groups:
+        n_rows, n_frauds = int(rows.sum()), int(test.label[rows].sum())
+        ap = {
+            name: float(np.mean(test.ap(s, rows))) if 0 < n_frauds < n_rows else None
+            for name, s in scores.items()
+        }
+        segments.append({"segment": segment, "rows": n_rows, "frauds": n_frauds, "test_ap": ap})
+    return segments

@@ -1,0 +1,91 @@
+"""Everything that results.json holds. The page is drawn from it alone."""
+
+from typing import Any
+
+import numpy as np
+
+from fraud_models.models.evaluation import is_unbiased
+from fraud_models.models.plan import Fit, Plan
+from fraud_models.models.scores import scored_rows
+from fraud_models.report.measure import Evaluation, by_segment, compare, recommend
+from fraud_models.report.verdict import verdict
+from fraud_models.workdir.stage import code_version
+
+_TABLE_FACTS = (
+    "counts",
+    "split",
+    "as_of",
+    "rows_in_gaps",
+    "rows_too_young",
+    "all_cg",
+    "left_out",
+    "selection",
+    "checks",
+)
+
+
+def gather(plan: Plan) -> tuple[dict[str, Any], dict[str, Fit]]:
+    """The results, and each model's best seed on validation."""
+    valid, test = Evaluation.load(plan, "valid"), Evaluation.load(plan, "test")
+    valid_ap = {
+        name: valid.ap(scores) for name, scores in (valid.model_scores() | valid.existing_scores()).items()
+    }
+    scores = test.model_scores() | test.existing_scores()
+    figures = {
+        name: {"name": name, "valid_ap": float(np.mean(valid_ap[name])), **measured}
+        for name, measured in compare(test, scores).items()
+    }
+    fits = {name: [fit for fit in plan.fits if fit.model == name] for name in plan.models}
+    best = {name: fits[name][int(np.argmax(valid_ap[name]))] for name in plan.models}
+    transform = plan.tables.transform
+    results = {
+        "recommended": recommend({name: figures[name]["valid_ap"] for name in plan.models}),
+        "baseline": plan.baseline,
+        "unbiased": is_unbiased(plan.tables),
+        "models": [figures[name] | _training(plan, fits[name], best[name]) for name in plan.models],
+        "existing_scores": [figures[name] for name in figures if name not in fits],
+        "valid": _population(valid),
+        "test": _population(test),
+        "segments": by_segment(test, scores),
+        "features": {
+            "numerical": [feature.name for feature in transform.numerical],
+            "categorical": [feature.name for feature in transform.categorical],
+        },
+        **{key: plan.tables.manifest[key] for key in _TABLE_FACTS},
+        "lineage": lineage(plan),
+    }
+    return {"verdict": verdict(results), **results}, best
+
+
+def lineage(plan: Plan) -> dict[str, Any]:
+    return {
+        "code": code_version(),
+        "sources": plan.tables.manifest["sources"],
+        "table_versions": plan.tables.manifest["versions"],
+        "settings": plan.config.model_dump(mode="json", exclude={"resources"}),
+    }
+
+
+def _population(evaluation: Evaluation) -> dict[str, Any]:
+    return {
+        "described": scored_rows(evaluation.plan.tables)[evaluation.split].described,
+        "rows": len(evaluation.label),
+        "frauds": int(evaluation.label.sum()),
+        "fraud_rate": float(np.average(evaluation.label, weights=evaluation.weight)),
+    }
+
+
+def _training(plan: Plan, fits: list[Fit], best: Fit) -> dict[str, Any]:
+    manifests = [fit.work.stage(plan.tables).manifest for fit in fits]
+    histories = [{"phase": "Training", "runs": [manifest["history"] for manifest in manifests]}]
+    for before in best.work.needs():
+        if history := before.stage(plan.tables).manifest.get("history"):
+            histories.insert(0, {"phase": "Pre-training", "runs": [history]})
+    return {
+        "recipe": best.work.recipe(),
+        "seeds": [fit.work.seed for fit in fits],
+        "best_seed": best.work.seed,
+        "stages": [fit.work.stage(plan.tables).name for fit in fits],
+        "settings": manifests[fits.index(best)]["settings"],
+        "histories": histories,
+    }

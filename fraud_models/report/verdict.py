@@ -1,0 +1,61 @@
+"""The finding, in plain words."""
+
+from typing import Any
+
+
+def is_clear(entry: dict[str, Any]) -> bool:
+    low, high = entry["difference_interval"]
+    return low > 0 or high < 0
+
+
+def verdict(results: dict[str, Any]) -> list[str]:
+    """A headline, and the sentences that back it."""
+    models = {model["name"]: model for model in results["models"]}
+    chosen, baseline = models[results["recommended"]], models[results["baseline"]]
+    name, other = chosen["name"], baseline["name"]
+    low, high = chosen["test_ap_interval"]
+    figure = (
+        f"Its average precision (AP) on the test rows is {chosen['test_ap']:.3f} (95% interval {low:.3f} to "
+        f"{high:.3f}), where guessing gives {results['test']['fraud_rate']:.3f}."
+    )
+    if len(models) == 1:
+        lines = [f"{name} is the only model that was trained.", figure]
+    elif chosen is baseline:
+        lines = [f"Use {name}: no other model beat this baseline on validation.", figure]
+    else:
+        if not is_clear(chosen):
+            headline = (
+                f"Use {name}, the best on validation. On test it shows no clear difference from {other}."
+            )
+        elif chosen["difference"] > 0:
+            headline = f"Use {name}: it beats {other} by more than noise."
+        else:
+            headline = f"{name} was the best on validation, but on test it is clearly worse than {other}."
+        lines = [headline, figure, f"That is {_gap(chosen, baseline)}."]
+    lines += [
+        f"On test, {rival['name']} is higher still: {_gap(rival, baseline)}. Test rows take no part in the choice."
+        for rival in sorted(models.values(), key=lambda model: -model["test_ap"])[:1]
+        if rival is not chosen
+        and rival["difference"] > 0
+        and is_clear(rival)
+        and not (is_clear(chosen) and chosen["difference"] > 0)
+    ]
+    lines += [
+        f"The existing {score['name']} has a test AP of {score['test_ap']:.3f}, which is "
+        f"{'higher' if score['test_ap'] > chosen['test_ap'] else 'no higher'} than {name}'s."
+        for score in results["existing_scores"]
+    ]
+    if not results["unbiased"]:
+        lines.append(
+            "There is no Control Group, so every figure describes labelled traffic only. "
+            "On all traffic the models may do worse, and rank differently."
+        )
+    return lines
+
+
+def _gap(entry: dict[str, Any], baseline: dict[str, Any]) -> str:
+    difference, (low, high) = entry["difference"], entry["difference_interval"]
+    return (
+        f"{abs(difference):.3f} ({abs(difference) / baseline['test_ap']:.0%}) {'more' if difference > 0 else 'less'} "
+        f"than {baseline['name']}'s {baseline['test_ap']:.3f}, with a 95% interval of {low:+.3f} to {high:+.3f}"
+    )

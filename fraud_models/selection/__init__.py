@@ -1,0 +1,1 @@
+"""Selection-ratio weights: how likely each row was to get a label."""

@@ -1,0 +1,45 @@
+"""The tables that a configuration names, checked before any engine starts."""
+
+from dataclasses import dataclass
+
+from fraud_models.config.schema import Config
+from fraud_models.errors import InputError
+from fraud_models.sources.source import Source
+from fraud_models.workdir.location import Location
+
+
+@dataclass(frozen=True)
+class Inputs:
+    traffic: Source
+    outcomes: Source | None
+
+    @staticmethod
+    def open(config: Config) -> "Inputs":
+        data = config.data
+        inputs = Inputs(
+            Source.open(data.source, data.encoding),
+            Source.open(data.outcomes.source, data.encoding) if data.outcomes else None,
+        )
+        workdir = Location(config.workdir)
+        for source in filter(None, (inputs.traffic, inputs.outcomes)):
+            path = f"{source.location}/"
+            if f"{workdir}/".startswith(path) or path.startswith(f"{workdir / 'tables'}/"):
+                raise InputError(
+                    f"The work directory's files would mix with {source.location}. Move `workdir`."
+                )
+        return inputs
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {source.location.uri: source.version for source in (self.traffic, self.outcomes) if source}
+
+    def check_columns(self, config: Config) -> None:
+        data = config.data
+        self.traffic.require(data.named_columns())
+        if self.outcomes and data.outcomes and data.id:
+            keys = {
+                "data.id": data.id,
+                "data.label": data.label,
+                "data.outcomes.known_at": data.outcomes.known_at,
+            }
+            self.outcomes.require(keys.items())

@@ -1,0 +1,24 @@
+"""How people spell yes, no and nothing in a table."""
+
+import re
+
+TRUE_WORDS = ("1", "true", "yes")
+FALSE_WORDS = ("0", "false", "no")
+MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "?", "\\n")
+
+SECONDS_PER_UNIT = {"milliseconds": 0.001, "seconds": 1, "hours": 3600, "days": 86400}  # for data.time_format
+
+# Patterns in the syntax that Python, Arrow and Java share.
+PADDING = "^[\\s\u00a0]+|[\\s\u00a0]+$"
+WHOLE_NUMBER = r"^(-?\d+)\.0+$"  # as a column of integers is saved once it has a gap
+
+
+def normal_word(text: str) -> str:
+    return re.sub(WHOLE_NUMBER, r"\1", re.sub(PADDING, "", text)).lower()
+
+
+def undeclared_label(column: str, shown_value: str) -> str:
+    return (
+        f"Label column {column!r} holds {shown_value}, which is not declared. List each of its values in "
+        "data.positive (fraud), data.negative (genuine) or data.unknown."
+    )

@@ -1,0 +1,91 @@
+"""What Spark needs besides Python: Java, and Delta's jars."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from fraud_models.errors import TabfraudError
+
+DELTA_VERSION = "4.4.1"
+JARS = {  # artefacts of the group io.delta, with their SHA-256 sums
+    "delta-spark_4.2_2.13": "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be",
+    "delta-storage": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+}
+JAVA_VERSIONS = (17, 21, 25)
+_OWN_JAVA = Path(sys.prefix) / "java"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TABFRAUD_CACHE") or user_cache_path("tabfraud"))
+
+
+def java_home() -> Path:
+    """A Java that Spark runs on. Without one, installs it beside this Python if a conda client is at hand."""
+    if home := _find_java():
+        return home
+    if client := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
+        print(f"Installing Java 17 from conda-forge into {_OWN_JAVA}", file=sys.stderr)
+        channel = ["--override-channels", "-c", "conda-forge"]
+        subprocess.run([client, "create", "-yq", "-p", _OWN_JAVA, *channel, "openjdk=17"], check=False)
+        if home := _find_java():
+            return home
+    raise TabfraudError(
+        "Spark needs Java 17: install openjdk-17-jre-headless (Debian, Ubuntu) or openjdk@17 (Homebrew)."
+    )
+
+
+def _find_java() -> Path | None:
+    homes = [os.environ.get("JAVA_HOME"), _OWN_JAVA / "lib/jvm"]
+    for java in [*(shutil.which(Path(home) / "bin/java") for home in homes if home), shutil.which("java")]:
+        if java:
+            command = [java, "-XshowSettings:properties", "-version"]
+            printed = subprocess.run(command, capture_output=True, text=True, check=False).stderr
+            settings = dict(re.findall(r"(java\.home|java\.specification\.version) = (.*)", printed))
+            if settings.get("java.specification.version") in map(str, JAVA_VERSIONS):
+                return Path(settings["java.home"])
+    return None
+
+
+def delta_jars(ivy_settings: Path | None = None) -> list[Path]:
+    """The jars in the per-user cache, fetched first where they are absent or damaged."""
+    jars = []
+    for artefact, checksum in JARS.items():
+        jar = cache_folder() / "jars" / f"{artefact}-{DELTA_VERSION}.jar"
+        if not _matches(jar, checksum):
+            _fetch(artefact, jar, checksum, ivy_settings)
+        jars.append(jar)
+    return jars
+
+
+def _matches(jar: Path, checksum: str) -> bool:
+    return jar.is_file() and hashlib.sha256(jar.read_bytes()).hexdigest() == checksum
+
+
+def _fetch(artefact: str, jar: Path, checksum: str, ivy_settings: Path | None) -> None:
+    """By coordinates, with the Ivy that pyspark ships, and without the jar's many dependencies."""
+    pyspark = find_spec("pyspark")
+    assert pyspark is not None
+    ivy = next(Path(str(pyspark.origin)).parent.glob("jars/ivy-*.jar"))
+    jar.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=jar.parent) as folder:
+        command = [java_home() / "bin/java", "-jar", ivy, "-cache", f"{folder}/cache", "-confs", "master"]
+        command += ["-dependency", "io.delta", artefact, DELTA_VERSION]
+        command += ["-retrieve", f"{folder}/[artifact]-[revision].[ext]"]
+        command += ["-settings", ivy_settings] if ivy_settings else []
+        subprocess.run(command, capture_output=True, check=False)  # type: ignore[arg-type]
+        fetched = Path(folder) / jar.name
+        if not _matches(fetched, checksum):
+            fault = "has the wrong checksum" if fetched.exists() else "could not be fetched"
+            raise TabfraudError(
+                f"io.delta:{artefact}:{DELTA_VERSION} {fault}. Name a mirror with "
+                f"`tabfraud setup --ivy-settings FILE`, or put the jar at {jar}."
+            )
+        fetched.replace(jar)

@@ -1,0 +1,1 @@
+"""LightGBM: the search space, the search and single fits."""

@@ -1,0 +1,1 @@
+"""The work directory, which is all that stages share."""

@@ -1,0 +1,116 @@
+"""A file or folder, on the local disk or in an object store."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlparse
+
+from pyarrow import fs as arrow_fs
+
+from fraud_models.errors import InputError
+
+
+@cache
+def _file_system(root: str) -> arrow_fs.FileSystem:
+    try:
+        return arrow_fs.FileSystem.from_uri(root)[0]
+    except ValueError as error:
+        raise InputError(f"Cannot use the address {root}: {error}") from None
+
+
+@dataclass(frozen=True, init=False)
+class Location:
+    uri: str  # an absolute path, or scheme://bucket/key
+
+    def __init__(self, uri: str | os.PathLike[str]) -> None:
+        uri = os.fspath(uri)
+        if uri.startswith("file://"):
+            uri = unquote(urlparse(uri).path)
+        uri = uri.rstrip("/") if "://" in uri else str(Path(uri).expanduser().resolve())
+        object.__setattr__(self, "uri", uri)
+
+    def __str__(self) -> str:
+        return self.uri
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.uri}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.uri
+
+    @property
+    def fs(self) -> arrow_fs.FileSystem:
+        return (
+            arrow_fs.LocalFileSystem() if self.is_local else _file_system("/".join(self.uri.split("/")[:3]))
+        )
+
+    @property
+    def path(self) -> str:
+        """The path as `fs` takes it."""
+        return self.uri.split("://")[-1]
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.uri.rpartition("/")[0] or "/")
+
+    def is_file(self) -> bool:
+        return self.fs.get_file_info(self.path).type == arrow_fs.FileType.File
+
+    def is_folder(self) -> bool:
+        return self.fs.get_file_info(self.path).type == arrow_fs.FileType.Directory
+
+    def files(self) -> list[arrow_fs.FileInfo]:
+        """This file, or every file under this folder, in order."""
+        if self.is_file():
+            return [self.fs.get_file_info(self.path)]
+        found = self.fs.get_file_info(arrow_fs.FileSelector(self.path, recursive=True, allow_not_found=True))
+        return sorted((info for info in found if info.is_file), key=lambda info: info.path)
+
+    def read(self) -> bytes:
+        with self.fs.open_input_stream(self.path, compression=None) as stream:
+            return stream.read()
+
+    def write(self, content: bytes) -> None:
+        with self.replacing() as stream:
+            stream.write(content)
+
+    @contextmanager
+    def replacing(self) -> Iterator[Any]:
+        """A stream for the new content. Readers see the old content or all of the new, never a part."""
+        draft = self.parent / f".draft-{uuid.uuid4().hex}"
+        if self.is_local:
+            self.fs.create_dir(self.parent.path)
+        try:
+            with self.fs.open_output_stream(draft.path, compression=None) as stream:
+                yield stream
+            self.fs.move(draft.path, self.path)
+        except BaseException:
+            draft.delete()
+            raise
+
+    def read_json(self) -> Any:
+        return json.loads(self.read())
+
+    def write_json(self, value: Any) -> None:
+        self.write(to_json(value))
+
+    def delete(self) -> None:
+        if self.is_folder():
+            self.fs.delete_dir(self.path)
+        elif self.is_file():
+            self.fs.delete_file(self.path)
+
+
+def to_json(value: Any) -> bytes:
+    return (json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()

@@ -1,0 +1,90 @@
+"""The `cg`, `no_cg` and `unlabelled` Delta tables, as the stages after Spark see them."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from fraud_models.config.schema import Config
+from fraud_models.errors import InputError
+from fraud_models.features.transform import FeatureTransform
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.stage import Stage, code_version, fingerprint
+
+FORMAT = 1
+TABLES = ("cg", "no_cg", "unlabelled")
+SPLITS = ("train", "valid", "test")
+TRANSFORM_FILE = "transform.json"
+
+
+def tables_stage(config: Config) -> Stage:
+    return Stage(Location(config.workdir) / "tables")
+
+
+def settings_fingerprint(config: Config) -> str:
+    """Every later stage's fingerprint includes this one, and with it the code's version."""
+    return fingerprint(code_version(), config.data, config.split, config.preset, config.seed)
+
+
+def tables_are_current(config: Config, source_versions: dict[str, str]) -> bool:
+    stage = tables_stage(config)
+    return (
+        stage.done
+        and stage.manifest["settings"] == settings_fingerprint(config)
+        and stage.manifest["sources"] == source_versions
+        and all((stage.folder / table / "_delta_log").is_folder() for table in TABLES)
+    )
+
+
+@dataclass(frozen=True)
+class Tables:
+    stage: Stage
+    manifest: dict[str, Any]
+
+    @staticmethod
+    def open(config: Config) -> "Tables":
+        stage = tables_stage(config)
+        if not stage.done:
+            raise InputError(f"{config.workdir} holds no tables yet. Run `tabfraud prepare` first.")
+        if stage.manifest["settings"] != settings_fingerprint(config):
+            raise InputError(
+                f"The tables in {config.workdir} were built with other settings or another version of "
+                "tabfraud. Run `tabfraud prepare` again, and give every stage the same --set options."
+            )
+        return Tables(stage, stage.manifest)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.manifest["settings"], self.manifest["sources"])
+
+    @cached_property
+    def transform(self) -> FeatureTransform:
+        return FeatureTransform.from_json(json.loads(self.stage.read(TRANSFORM_FILE)))
+
+    def count(self, table: str, split: str, what: str = "rows") -> int:
+        """`what` is "rows" or "frauds"."""
+        return self.manifest["counts"][table][split][what]
+
+    def has_rows(self, table: str) -> bool:
+        return any(self.count(table, split) for split in SPLITS)
+
+    def files(self, table: str, split: str) -> list[Location]:
+        """The pinned version's data files. Each holds one split, and together they run in `_key` order."""
+        return self._files[table].get(split, [])
+
+    @cached_property
+    def _files(self) -> dict[str, dict[str, list[Location]]]:
+        import pyarrow as pa
+        from deltalake import DeltaTable
+
+        files: dict[str, dict[str, list[Location]]] = {}
+        for table in TABLES:
+            folder = self.stage.folder / table
+            delta = DeltaTable(folder.uri, version=self.manifest["versions"][table])
+            files[table] = {}
+            for added in sorted(
+                pa.table(delta.get_add_actions(flatten=True)).to_pylist(), key=lambda a: a["path"]
+            ):
+                if added["num_records"]:
+                    files[table].setdefault(added["min.split"], []).append(folder / added["path"])
+        return files

@@ -1,0 +1,110 @@
+"""The one place that starts Ray, or joins it."""
+
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fraud_models.config.schema import Config
+from fraud_models.progress import say
+from fraud_models.toolchain import cache_folder
+from fraud_models.workdir.location import Location
+
+_FOR_EVERY_JOB = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_DEDUP_LOGS": "0",  # or progress lines would be held back as repeats
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "3600",  # the search keeps its own record of finished trials
+}
+_OBJECT_STORE_BYTES = 200 * 2**20  # no data passes through it
+
+
+def loopback_environment(home: Path) -> dict[str, str]:
+    """The variables under which Ray listens on loopback only and calls no outside address.
+
+    Ray asks the cloud metadata addresses who runs it, even with usage statistics off, unless it finds a
+    cluster file in the home folder. So it starts with `home`, which this function prepares, in that role.
+    """
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").touch()
+    if not (home / "ray_bootstrap_config.yaml").read_text():
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+    token = home / "auth_token"
+    if not token.exists():
+        token.touch(mode=0o600)
+        token.write_text(secrets.token_hex(32))
+    return {
+        "HOME": str(home),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(token),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds to loopback on Linux too
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+
+
+@contextmanager
+def ray_cluster(config: Config) -> Iterator[None]:
+    """The cluster that submitted this job, or the configured one, or else one started and stopped here."""
+    for name, value in _FOR_EVERY_JOB.items():
+        os.environ.setdefault(name, value)
+    submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    address = os.environ.get("RAY_ADDRESS", "auto") if submitted else config.resources.ray_address
+    with _joined(address) if address else _embedded(config):
+        yield
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    import ray
+
+    with ray.init(address=address) as context:
+        if context.dashboard_url:
+            say("note", f"Ray's dashboard: http://{context.dashboard_url}")
+        yield
+
+
+@contextmanager
+def _embedded(config: Config) -> Iterator[None]:
+    if "ray" in sys.modules:
+        raise RuntimeError("Ray was imported before its loopback settings were made.")
+    real_home = str(Path.home())
+    environment = loopback_environment(cache_folder() / "ray")
+    os.environ.update(environment)
+    os.environ.pop("RAY_AUTH_TOKEN", None)
+    # Ray keeps sockets here, and their paths must be short.
+    folder = tempfile.mkdtemp(prefix="ray-", dir=None if len(tempfile.gettempdir()) < 24 else "/tmp")
+    import ray
+
+    try:
+        context = ray.init(
+            address="local",
+            num_cpus=config.resources.cpus,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            dashboard_host="127.0.0.1",
+            runtime_env={"env_vars": {"HOME": real_home}},  # workers may need ~/.aws
+            _temp_dir=folder,
+        )
+        os.environ["HOME"] = real_home
+        token = environment["RAY_AUTH_TOKEN_PATH"]
+        say(
+            "note",
+            f"Ray's dashboard, while this runs: http://{context.dashboard_url} (its token is in {token})",
+        )
+        yield
+    except Exception:
+        logs = Location(config.workdir) / "logs/ray"
+        if logs.is_local and (Path(folder) / "session_latest/logs").exists():
+            shutil.copytree(Path(folder) / "session_latest/logs", logs.path, dirs_exist_ok=True)
+        raise
+    finally:
+        ray.shutdown()
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,52 @@
+"""Runs the named stages on one Ray cluster, which is started only if there is work to do."""
+
+import argparse
+from collections.abc import Sequence
+
+from fraud_models.config.schema import Config
+from fraud_models.job import RAY_STAGES, job_parser, run_job
+from fraud_models.models.plan import Boosting, Finetuning, NetworkWork, Plan, Pretraining
+from fraud_models.progress import say
+from fraud_models.workdir.tables import Tables
+from ray_jobs.cluster import ray_cluster
+
+
+def launch(plan: Plan, stages: Sequence[str]) -> None:
+    tunes = "tune" in stages and bool(plan.pending(Boosting))
+    networks: dict[NetworkWork, str] = {}
+    if "pretrain" in stages or "finetune" in stages:  # fine-tuning first does what it depends on
+        networks.update(plan.pending(Pretraining).items())
+    if "finetune" in stages:
+        networks.update(plan.pending(Finetuning).items())
+    if not tunes and not networks:
+        say("note", f"Nothing is left to do for: {', '.join(stages)}.")
+        return
+    with ray_cluster(plan.config):
+        from ray_jobs.resources import worker_layout
+
+        layout = worker_layout(plan.config.resources) if networks else None  # refuses before any training
+        if tunes:
+            from ray_jobs.search import run_searches
+
+            run_searches(plan)
+        if layout:
+            from ray_jobs.trainer import train_networks
+
+            train_networks(plan, networks, layout)
+
+
+def main(description: str | None, stage: str | None = None) -> None:
+    parser = job_parser(description)
+    parser.add_argument("--study", action="store_true", help="train at each share of the Control Group")
+    if stage is None:
+        parser.add_argument("--stages", nargs="+", choices=RAY_STAGES, default=RAY_STAGES)
+
+    def job(config: Config, arguments: argparse.Namespace) -> None:
+        plan = (Plan.of_study if arguments.study else Plan.of)(config, Tables.open(config))
+        launch(plan, [stage] if stage else arguments.stages)
+
+    run_job(parser, job)
+
+
+if __name__ == "__main__":
+    main(__doc__)

@@ -1,0 +1,90 @@
+"""Every network of a plan on one Ray Train worker group, since starting one takes seconds."""
+
+import socket
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray import train
+from ray.train.backend import Backend, BackendConfig
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+from fraud_models.errors import TabfraudError
+from fraud_models.models.plan import NetworkWork, Plan
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.tables import Tables
+from ray_jobs.resources import Layout
+
+MAX_RESTARTS = 3
+
+
+class _SharedDevices(Backend):
+    share_cuda_visible_devices = True  # NCCL needs to see a node's other GPUs
+
+
+@dataclass
+class _Backend(BackendConfig):
+    """Ray's torch backend would open its rendezvous on every network interface, so workers meet by themselves."""
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _SharedDevices
+
+
+def train_networks(plan: Plan, works: dict[NetworkWork, str], layout: Layout) -> None:
+    """`works` maps each piece of work to its model's name, in an order that puts pre-training first."""
+    tables = plan.tables
+    result = DataParallelTrainer(
+        lambda: _work_through(tables, works, layout),
+        backend_config=_Backend(),
+        scaling_config=train.ScalingConfig(
+            num_workers=layout.n_workers, use_gpu=layout.gpu, resources_per_worker={"CPU": layout.cpus_each}
+        ),
+        run_config=train.RunConfig(
+            name=f"networks-{uuid.uuid4().hex[:8]}",  # checkpoints are the stages' own, so Ray resumes nothing
+            storage_path=(Location(plan.config.workdir) / "logs/train").uri,
+            failure_config=train.FailureConfig(max_failures=MAX_RESTARTS),
+        ),
+    ).fit()
+    if result.return_value:
+        raise result.return_value
+
+
+def _work_through(tables: Tables, works: dict[NetworkWork, str], layout: Layout) -> TabfraudError | None:
+    """Runs on each worker. An error that a restart would only repeat is returned, so that none is tried."""
+    import torch
+
+    from fraud_models.models.network_trainer import NetworkTrainer
+
+    torch.set_num_threads(layout.cpus_each)
+    device = torch.device("cpu")
+    if layout.gpu:
+        from ray.train.torch import get_device
+
+        torch.cuda.set_device(device := get_device())
+    trainer = NetworkTrainer(tables, device, _process_group(layout), on_epoch=train.report)
+    try:
+        trainer.train_all(works)
+    except TabfraudError as error:
+        return error
+    return None
+
+
+def _process_group(layout: Layout) -> Any:
+    """The first worker listens on its node's Ray address alone, which is loopback when Ray is embedded."""
+    import torch.distributed as dist
+
+    if layout.n_workers == 1:
+        return None
+    rank, address, descriptor = train.get_context().get_world_rank(), None, None
+    if rank == 0:
+        listener = socket.create_server((ray.util.get_node_ip_address(), 0))
+        address, descriptor = listener.getsockname()[:2], listener.detach()
+    host, port = broadcast_from_rank_zero(address)  # type: ignore[misc]
+    store = dist.TCPStore(host, port, layout.n_workers, is_master=rank == 0, master_listen_fd=descriptor)
+    dist.init_process_group(
+        "nccl" if layout.gpu else "gloo", store=store, rank=rank, world_size=layout.n_workers
+    )
+    return dist.group.WORLD

@@ -1,0 +1,158 @@
+"""Builds the cg, no_cg and unlabelled Delta tables from a team's traffic."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from typing import Any
+
+from deltalake import DeltaTable
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from fraud_models.checks.counts import WeightSummary, check_frauds, check_ids, check_weights
+from fraud_models.config.schema import Config
+from fraud_models.features.fit import fit_transform
+from fraud_models.job import job_parser, run_job
+from fraud_models.models.evaluation import evaluation_rows
+from fraud_models.progress import Meter, say
+from fraud_models.sources.inputs import Inputs
+from fraud_models.workdir import rows
+from fraud_models.workdir.location import Location, to_json
+from fraud_models.workdir.tables import (
+    FORMAT,
+    SPLITS,
+    TABLES,
+    TRANSFORM_FILE,
+    Tables,
+    settings_fingerprint,
+    tables_are_current,
+    tables_stage,
+)
+from spark_jobs.census import Census
+from spark_jobs.events import as_of_date, latest_time, repeated_ids, to_events, with_keys, with_outcomes
+from spark_jobs.fit import Sample, draw_sample, raw_features
+from spark_jobs.read import read_source
+from spark_jobs.session import spark_session
+from spark_jobs.splits import default_bounds, split_by_hash, split_by_time, with_table
+from spark_jobs.write import Encoder, in_key_order, write_table
+
+
+def build_tables(spark: SparkSession, config: Config, inputs: Inputs) -> None:
+    scratch = Location(config.workdir) / "tables/scratch"
+    try:
+        _build(spark, config, inputs, scratch)
+    finally:
+        spark.catalog.clearCache()
+        scratch.delete()
+
+
+def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Location) -> None:
+    meter = Meter("Building the tables", 6)
+    data, stage, versions = config.data, tables_stage(config), inputs.versions
+    features = data.feature_columns(inputs.traffic.names)
+    events, facts = _read_events(spark, config, inputs, features, scratch)
+    meter.advance()
+
+    census = Census.take(events, config)
+    census.refuse_unusable(config, facts["split"]["described"])
+    events = with_table(events.where(F.col("split").isNotNull()), all_cg=census.all_cg)
+    drawn = draw_sample(events, census.count(split="train"), len(features))
+    transform, left_out = fit_transform(
+        raw_features(drawn, features), data, typed=inputs.traffic.format != "csv"
+    )
+    sample = Sample(drawn.filter(drawn["_mature"]), features, transform)
+    encoder = Encoder(data, features, transform, sample.selection(census, config))
+    encoder.check_numbers(events)
+    meter.advance()
+
+    def write(table: str) -> int:
+        counts = {split: census.count(table=table, split=split) for split in SPLITS}
+        chosen = in_key_order(events.where(F.col("_table") == table), counts)
+        write_table(encoder.encode(chosen), stage.folder / table)
+        meter.advance()
+        return DeltaTable((stage.folder / table).uri).version()
+
+    # Much of a Delta write is planning and logging, which leaves cores idle for the other two.
+    with ThreadPoolExecutor(len(TABLES)) as pool:
+        writing = pool.map(write, TABLES)
+        findings = sample.findings(config)
+        table_versions = dict(zip(TABLES, writing, strict=True))
+
+    facts |= {
+        "format": FORMAT,
+        "settings": settings_fingerprint(config),
+        "sources": versions,
+        "versions": table_versions,
+        "counts": census.by_table(),
+        "rows_in_gaps": census.count(split=None),
+        "rows_too_young": census.count(_mature=False),
+        "all_cg": census.all_cg,
+        "left_out": left_out,
+        "selection": {key: getattr(encoder.selection, key) for key in ("method", "cg_rate", "floor")},
+    }
+    tables = Tables(stage, facts)
+    weighted = rows.scan(tables, rows.Rows("labelled", "train", weighted=True))
+    weights = WeightSummary.of(
+        (b["label"].to_numpy().astype(float), b["weight"].to_numpy()) for b in weighted
+    )
+    n_train = census.count(split="train", _mature=True)
+    n_frauds = [
+        rows.count(tables, evaluation_rows(tables, split).with_label(1)) for split in ("valid", "test")
+    ]
+    findings += [check_ids(facts["repeated_ids"]), check_frauds(*n_frauds), check_weights(weights, n_train)]
+    facts["selection"] |= {"rows": n_train, **asdict(weights)}
+    stage.commit({TRANSFORM_FILE: to_json(transform.to_json())}, **facts, checks=list(map(asdict, findings)))
+    meter.advance()
+    for name, reason in left_out.items():
+        say("note", f"Column {name!r} is not a feature: {reason}.")
+    for finding in findings:
+        if not finding.passed:
+            say("warning", f"Check failed: {finding.check.lower()}. {finding.message}")
+
+
+def _read_events(
+    spark: SparkSession, config: Config, inputs: Inputs, features: list[str], scratch: Location
+) -> tuple[DataFrame, dict[str, Any]]:
+    """Events with their label and split, and what the report says about how they got them."""
+    data, split = config.data, config.split
+    events = to_events(read_source(spark, inputs.traffic, scratch / "traffic.parquet"), data, features)
+    n_repeated = repeated_ids(events, data)
+    as_of = data.as_of or (latest_time(events) if data.label_delay or data.outcomes else None)
+    if inputs.outcomes and as_of:
+        events = with_outcomes(
+            events, read_source(spark, inputs.outcomes, scratch / "outcomes.parquet"), data, as_of
+        )
+    distinct_ids = bool(data.id) and not n_repeated
+    events = as_of_date(with_keys(events, distinct_ids=distinct_ids), data, as_of)
+    if inputs.outcomes or not distinct_ids:
+        events = events.persist()  # or every later pass would repeat a shuffle
+
+    if data.time:
+        if not split.valid_from:
+            split = split.model_copy(
+                update=dict(zip(("valid_from", "test_from"), default_bounds(events), strict=True))
+            )
+        events = split_by_time(events, split)
+        described = f"validation from {split.valid_from:%Y-%m-%d %H:%M}, test from {split.test_from:%Y-%m-%d %H:%M} UTC"
+    else:
+        events = split_by_hash(events)
+        described = f"no time column, so rows are split at random by {'entity' if data.entity else 'id'}"
+    return events, {
+        "split": {"by_time": bool(data.time), "described": described, **split.model_dump(mode="json")},
+        "as_of": as_of and as_of.isoformat(),
+        "repeated_ids": n_repeated,
+    }
+
+
+def main(config: Config) -> None:
+    inputs = Inputs.open(config)
+    if tables_are_current(config, inputs.versions):
+        say("note", "The tables are up to date.")
+        return
+    inputs.check_columns(config)
+    Meter("Building the tables", 6)
+    with spark_session(config.resources) as spark:
+        build_tables(spark, config, inputs)
+
+
+if __name__ == "__main__":
+    run_job(job_parser(__doc__), lambda config, _: main(config))

@@ -1,0 +1,100 @@
+"""Fits the transform and the selection model on the driver, from a capped sample of the training period."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from fraud_models.batch import feature_matrix
+from fraud_models.checks.features import check_leaks, check_random_cg
+from fraud_models.checks.finding import Finding
+from fraud_models.config.schema import Config
+from fraud_models.features.transform import FeatureTransform
+from fraud_models.selection.weights import Events, Selection, choose_method, fit_selection
+from spark_jobs.census import Census
+from spark_jobs.events import raw_column
+from spark_jobs.splits import uniform
+
+MAX_SAMPLE_ROWS = 250_000
+MAX_SAMPLE_CELLS = 15_000_000
+_CHECKED_ROWS = 20_000
+
+
+def draw_sample(events: DataFrame, n_train: int, n_features: int) -> pa.RecordBatch:
+    """In `_key` order, which is random, and the same however Spark partitioned the rows."""
+    share = min(MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS / max(n_features, 1)) / n_train
+    chosen = events.where((F.col("split") == "train") & (uniform("_key", "sample") < share))
+    columns = ["_key", "label", "_table", "_blocked", "_mature", "_time", *map(raw_column, range(n_features))]
+    return chosen.select(*columns).toArrow().sort_by("_key").combine_chunks().to_batches()[0]
+
+
+def raw_features(events: pa.RecordBatch, features: list[str]) -> pa.RecordBatch:
+    """The features under the user's names."""
+    return pa.record_batch(
+        {
+            name: events[raw_column(i)]
+            for i, name in enumerate(features)
+            if raw_column(i) in events.schema.names
+        }
+    )
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The sampled rows that are old enough to have a label."""
+
+    rows: pa.RecordBatch
+    features: list[str]
+    transform: FeatureTransform
+
+    def _column(self, name: str) -> np.ndarray:
+        return self.rows[name].to_numpy(zero_copy_only=False)
+
+    def _transformed(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        numbers, codes = self.transform.apply(raw_features(self.rows.take(rows), self.features))
+        return dict(zip(self.transform.names, [*numbers.T, *codes.T], strict=True))
+
+    def selection(self, census: Census, config: Config) -> Selection:
+        allowed, blocked = census.tally(blocked=False), census.tally(blocked=True)
+        data = config.data
+        method = choose_method(
+            allowed + blocked,
+            logged=bool(data.label_probability),
+            decision=bool(data.blocked),
+            paper=config.paper,
+        )
+        table = self._column("_table")
+
+        def draw() -> tuple[Events, np.ndarray, np.ndarray]:
+            matrix = feature_matrix(*self.transform.apply(raw_features(self.rows, self.features)))
+            return (
+                Events(matrix, self._column("_key"), self._column("_blocked")),
+                table != "unlabelled",
+                table == "cg",
+            )
+
+        n_numbers = len(self.transform.numerical)
+        return fit_selection(
+            method, allowed=allowed, blocked=blocked, draw=draw, n_numbers=n_numbers, seed=config.seed
+        )
+
+    def findings(self, config: Config) -> list[Finding]:
+        label, in_cg = self._column("label"), self._column("_table") == "cg"
+        frauds, genuine = np.flatnonzero(label == 1), np.flatnonzero(label == 0)
+        # Each class is capped on its own, so rare frauds all stay; the weights restore the proportion.
+        rows = np.concatenate([frauds[:_CHECKED_ROWS], genuine[:_CHECKED_ROWS]])
+        weight = np.where(
+            label[rows] == 1, max(len(frauds) / _CHECKED_ROWS, 1), max(len(genuine) / _CHECKED_ROWS, 1)
+        )
+        findings = [check_leaks(self._transformed(rows), label[rows], weight, self._column("_key")[rows])]
+        if config.data.control_group and not config.data.label_probability:
+            rows = np.concatenate([np.flatnonzero(side)[:_CHECKED_ROWS] for side in (in_cg, ~in_cg)])
+            columns = {repr(name): values for name, values in self._transformed(rows).items()}
+            if config.data.blocked:
+                columns["the decision"] = self._column("_blocked")[rows].astype(int)
+            if config.data.time:
+                columns["time"] = self._column("_time")[rows].astype(float)
+            findings.append(check_random_cg(columns, in_cg[rows]))
+        return findings

@@ -1,0 +1,42 @@
+"""A user's table as a DataFrame."""
+
+import re
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import LongType
+
+from fraud_models.sources.output import write_table
+from fraud_models.sources.source import Source
+from fraud_models.workdir.location import Location
+
+
+def spark_uri(location: Location) -> str:
+    return re.sub("^s3://", "s3a://", location.uri)
+
+
+def named(name: str) -> Column:
+    """The column with exactly this name, dots and all."""
+    return F.col("`{}`".format(name.replace("`", "``")))
+
+
+def read_source(spark: SparkSession, source: Source, scratch: Location) -> DataFrame:
+    """A CSV file is first streamed into the Parquet file `scratch`, so that one reader serves every command."""
+    if source.format == "delta":
+        reader = spark.read.format("delta").option("versionAsOf", source.delta.version())
+        return reader.load(spark_uri(source.location))
+    location = source.location
+    if source.format == "csv":
+        location = scratch
+        schema = pa.schema([source.schema.field(name) for name in source.names])
+        write_table(scratch, schema, source.batches())
+    frame = spark.read.parquet(re.sub(r"([*?\[\]{}])", r"\\\1", spark_uri(location)))  # a path is a pattern
+    nanoseconds = [
+        field.name
+        for field in source.schema
+        if pa.types.is_timestamp(field.type) and frame.schema[field.name].dataType == LongType()
+    ]
+    return frame.withColumns(
+        {name: F.timestamp_micros(F.call_function("div", named(name), F.lit(1000))) for name in nanoseconds}
+    )

@@ -1,0 +1,105 @@
+"""Reads the columns that have a role: label, time and flags. Each value that cannot be read is a fault."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pyspark.errors import PySparkException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import DateType, StringType, TimestampNTZType, TimestampType
+
+from fraud_models.config.schema import Data
+from fraud_models.errors import InputError
+from fraud_models.sources.spelling import (
+    FALSE_WORDS,
+    MISSING_WORDS,
+    PADDING,
+    SECONDS_PER_UNIT,
+    TRUE_WORDS,
+    WHOLE_NUMBER,
+    undeclared_label,
+)
+from spark_jobs.read import named
+
+_FLAGS = {word: 0 for word in FALSE_WORDS + MISSING_WORDS} | dict.fromkeys(TRUE_WORDS, 1)
+_SHOWN_VALUE = "{value}"
+
+
+@dataclass(frozen=True)
+class Role:
+    value: Column
+    fault: Column  # the text of a value that cannot be read, else null
+    message: str  # with _SHOWN_VALUE where that text goes
+
+
+def trimmed(column: Column) -> Column:
+    return F.regexp_replace(column.cast("string"), PADDING, "")
+
+
+def normal_word(column: Column) -> Column:
+    return F.lower(F.regexp_replace(trimmed(column), WHOLE_NUMBER, "$1"))
+
+
+def _look_up(name: str, meanings: Mapping[str, int | None], message: str) -> Role:
+    word = normal_word(named(name))
+    is_one, is_zero = (word.isin([w for w, meaning in meanings.items() if meaning == n]) for n in (1, 0))
+    value = F.when(is_one, 1).when(is_zero, 0)
+    return Role(value, F.when(~word.isin(list(meanings)), trimmed(named(name))), message)
+
+
+def label_role(data: Data) -> Role:
+    return _look_up(data.label, data.label_values(), undeclared_label(data.label, _SHOWN_VALUE))
+
+
+def flag_role(key: str, name: str) -> Role:
+    """An empty cell is false."""
+    message = f"{key} column {name!r} holds {_SHOWN_VALUE}. Use 1/0, true/false or yes/no."
+    role = _look_up(name, _FLAGS, message)
+    return Role(F.coalesce(role.value == 1, F.lit(False)), role.fault, message)
+
+
+def time_role(frame: DataFrame, key: str, name: str, time_format: str | None) -> Role:
+    column, kind = named(name), frame.schema[name].dataType
+    text = trimmed(column)
+    if isinstance(kind, TimestampType | TimestampNTZType | DateType):
+        value = column.cast("timestamp")
+    elif time_format in SECONDS_PER_UNIT:
+        value = (text.try_cast("double") * SECONDS_PER_UNIT[str(time_format)]).try_cast("timestamp")
+    elif time_format:
+        value = F.try_to_timestamp(text, F.lit(time_format))
+        _check_pattern(frame, value, time_format)
+    else:  # Spark alone would also take 12345 for a year, and 9:30 for a time today
+        iso = F.regexp_replace(text, r"^(\d{4})/(\d+)/", "$1-$2-")
+        value = F.when(iso.rlike(r"^\d{4}-\d\d?-\d\d?"), iso.try_cast("timestamp"))
+    message = (
+        f"{key} column {name!r} holds {_SHOWN_VALUE}, which cannot be read as a time. Every row needs one. "
+        'Unless times are ISO, set data.time_format to their pattern, such as "d/M/yyyy H:mm" or '
+        f'"M/d/yyyy", or for numbers to one of: {", ".join(SECONDS_PER_UNIT)}.'
+    )
+    readable = F.coalesce(F.year(value).between(1, 9999), F.lit(False))
+    return Role(value, F.when(~readable, F.coalesce(text, F.lit(""))), message)
+
+
+def _check_pattern(frame: DataFrame, value: Column, time_format: str) -> None:
+    try:
+        frame.select(value).head()
+    except PySparkException:
+        raise InputError(
+            f'data.time_format {time_format!r} is not a pattern that Spark reads. An example: "d/M/yyyy H:mm".'
+        ) from None
+
+
+def id_role(frame: DataFrame, name: str) -> Role:
+    is_text = isinstance(frame.schema[name].dataType, StringType)
+    message = f"data.id column {name!r} is empty in some rows. Fill it in, or remove data.id."
+    empty = F.coalesce(trimmed(named(name)), F.lit("")) == ""
+    return Role(trimmed(named(name)) if is_text else named(name), F.when(empty, ""), message)
+
+
+def check_roles(frame: DataFrame, roles: list[Role]) -> None:
+    faults = frame.agg(F.count("*"), *(F.min(role.fault) for role in roles)).collect()[0]
+    if faults[0] == 0:
+        raise InputError("The table has no rows.")
+    for role, value in zip(roles, faults[1:], strict=True):
+        if value is not None:
+            raise InputError(role.message.replace(_SHOWN_VALUE, repr(value)))

@@ -1,0 +1,73 @@
+"""The one place that starts Spark."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pyspark.errors import PythonException
+from pyspark.sql import SparkSession
+
+from fraud_models.config.schema import Resources
+from fraud_models.errors import InputError
+from fraud_models.toolchain import delta_jars, java_home
+
+_ALWAYS = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.caseSensitive": "true",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
+    "spark.ui.showConsoleProgress": "false",
+}
+_LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def spark_session(resources: Resources) -> Iterator[SparkSession]:
+    """Under `spark-submit`, the session that it set up. Otherwise one that this process starts and stops."""
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    settings = _ALWAYS if submitted else _ALWAYS | _prepare_own_driver(resources)
+    spark = SparkSession.builder.appName("tabfraud").config(map=dict(settings)).getOrCreate()
+    try:
+        if spark.sparkContext.master.startswith("local"):
+            cores = spark.sparkContext.defaultParallelism
+            spark.conf.set("spark.sql.shuffle.partitions", cores)
+            spark.conf.set("spark.databricks.delta.snapshotPartitions", cores)
+            spark.sparkContext.pythonExec = sys.executable
+        with input_errors_from_executors():
+            yield spark
+    finally:
+        spark.stop()
+
+
+@contextmanager
+def input_errors_from_executors() -> Iterator[None]:
+    """An executor's error reaches the driver as text inside another one."""
+    try:
+        yield
+    except PythonException as error:
+        if fault := re.search(rf"{InputError.__module__}\.InputError: (.*)", str(error)):
+            raise InputError(fault[1]) from None
+        raise
+
+
+def _prepare_own_driver(resources: Resources) -> dict[str, str]:
+    """Sets the environment for the JVM, and returns what `spark-submit` would have been given."""
+    os.environ["JAVA_HOME"] = str(java_home())
+    os.environ.pop("SPARK_HOME", None)  # the jars are built for the pyspark installed here
+    settings = {
+        "spark.master": resources.spark_master or f"local[{resources.cpus or '*'}]",
+        "spark.driver.memory": resources.spark_memory,
+        "spark.jars": ",".join(jar.as_uri() for jar in delta_jars()),
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    }
+    if resources.spark_master:
+        return settings
+    os.environ["SPARK_LOCAL_IP"] = _LOOPBACK
+    return settings | {
+        "spark.driver.host": _LOOPBACK,
+        "spark.driver.bindAddress": _LOOPBACK,
+        "spark.ui.enabled": "false",
+    }
