@@ -19,7 +19,7 @@ JARS = {  # artefacts of the group io.delta, with their SHA-256 sums
     "delta-spark_4.2_2.13": "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be",
     "delta-storage": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
 }
-JAVA_VERSIONS = (17, 21, 25)
+JAVA_VERSIONS = ("17", "21", "25")
 _OWN_JAVA = Path(sys.prefix) / "java"
 
 
@@ -49,7 +49,7 @@ def _find_java() -> Path | None:
             command = [java, "-XshowSettings:properties", "-version"]
             printed = subprocess.run(command, capture_output=True, text=True, check=False).stderr
             settings = dict(re.findall(r"(java\.home|java\.specification\.version) = (.*)", printed))
-            if settings.get("java.specification.version") in map(str, JAVA_VERSIONS):
+            if settings.get("java.specification.version") in JAVA_VERSIONS:
                 return Path(settings["java.home"])
     return None
 

@@ -36,7 +36,7 @@ class _Backend(BackendConfig):
 def train_networks(plan: Plan, works: dict[NetworkWork, str], layout: Layout) -> None:
     """`works` maps each piece of work to its model's name, in an order that puts pre-training first."""
     tables = plan.tables
-    result = DataParallelTrainer(
+    result: Any = DataParallelTrainer(
         lambda: _work_through(tables, works, layout),
         backend_config=_Backend(),
         scaling_config=train.ScalingConfig(
@@ -82,7 +82,7 @@ def _process_group(layout: Layout) -> Any:
     if rank == 0:
         listener = socket.create_server((ray.util.get_node_ip_address(), 0))
         address, descriptor = listener.getsockname()[:2], listener.detach()
-    host, port = broadcast_from_rank_zero(address)  # type: ignore[misc]
+    host, port = broadcast_from_rank_zero(address)
     store = dist.TCPStore(host, port, layout.n_workers, is_master=rank == 0, master_listen_fd=descriptor)
     dist.init_process_group(
         "nccl" if layout.gpu else "gloo", store=store, rank=rank, world_size=layout.n_workers

@@ -21,7 +21,7 @@ from fraud_models.sources.spelling import (
 )
 from spark_jobs.read import named
 
-_FLAGS = {word: 0 for word in FALSE_WORDS + MISSING_WORDS} | dict.fromkeys(TRUE_WORDS, 1)
+_FLAGS = dict.fromkeys(FALSE_WORDS + MISSING_WORDS, 0) | dict.fromkeys(TRUE_WORDS, 1)
 _SHOWN_VALUE = "{value}"
 
 

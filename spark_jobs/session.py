@@ -30,7 +30,7 @@ def spark_session(resources: Resources) -> Iterator[SparkSession]:
     settings = _ALWAYS if submitted else _ALWAYS | _prepare_own_driver(resources)
     spark = SparkSession.builder.appName("tabfraud").config(map=dict(settings)).getOrCreate()
     try:
-        if spark.sparkContext.master.startswith("local"):
+        if str(spark.sparkContext.master).startswith("local"):
             cores = spark.sparkContext.defaultParallelism
             spark.conf.set("spark.sql.shuffle.partitions", cores)
             spark.conf.set("spark.databricks.delta.snapshotPartitions", cores)

@@ -13,8 +13,10 @@ _MIN_PER_CLASS = 20
 def to_bins(values: np.ndarray, n_bins: int = N_BINS) -> np.ndarray:
     """Bins of about equal size, with missing values in bin 0 and each common value in a bin of its own."""
     present = values[~np.isnan(values)]
-    edges = (
-        np.unique(np.quantile(present, np.linspace(0, 1, n_bins + 1), method="lower")) if len(present) else []
+    edges: np.ndarray = (
+        np.unique(np.quantile(present, np.linspace(0, 1, n_bins + 1), method="lower"))
+        if len(present)
+        else present
     )
     return np.where(
         np.isnan(values), 0, np.searchsorted(edges, values) + np.searchsorted(edges, values, "right")

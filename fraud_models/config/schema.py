@@ -151,6 +151,11 @@ class Pretraining(Training):
     rows: Literal["all", "labelled", "cg_plus_frauds"] | None = None
 
 
+class Networks(Section):
+    dropout: bool = True
+    mixed_precision: bool = True
+
+
 class Study(Section):
     shares: Annotated[tuple[Share, ...], BeforeValidator(_listed)] = (0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 
@@ -179,6 +184,7 @@ class Config(Section):
     search: Search = Search()
     pretrain: Pretraining = Pretraining()
     finetune: Training = Training()
+    networks: Networks = Networks()
     study: Study = Study()
     resources: Resources = Resources()
 

@@ -167,7 +167,7 @@ def _fit(config: Config, tables: Tables, name: str, seed: int, subset: Subset | 
     else:
         train = evaluation_rows(tables, "train", subset)
         plan = _schedule(config, config.finetune, "supervised", model, count(tables, train))
-        shape = architecture(model.size, paper=config.paper)
+        shape = _architecture(config, model)
         start = _pretraining(config, tables, model, seed, subset)
         work = Finetuning(seed, train, "supervised", shape, plan, config.paper, valid, start, model.size)
     return Fit(name, work, subset.share if subset else 1.0)
@@ -185,17 +185,23 @@ def _pretraining(
     else:
         train = rows_of(tables, name, "train")
     plan = _schedule(config, config.pretrain, model.pretraining, model, count(tables, train))
-    shape = architecture(model.size, paper=config.paper)
+    shape = _architecture(config, model)
     # The paper repeats each whole run. By default, one pre-trained encoder serves every seed.
     return Pretraining(
         seed if config.paper else config.seed, train, model.pretraining, shape, plan, config.paper
     )
 
 
+def _architecture(config: Config, model: Network) -> Architecture:
+    shape = architecture(model.size, paper=config.paper)
+    return shape if config.networks.dropout else replace(shape, attention_dropout=0, ffn_dropout=0)
+
+
 def _schedule(
     config: Config, given: Training, objective: ObjectiveName, model: Network, n_rows: int
 ) -> Schedule:
     changes = given.model_dump(include=set(Training.model_fields), exclude_none=True)
+    changes["mixed_precision"] = config.networks.mixed_precision
     if given.epochs:  # an epoch that the user asks for is a whole one
         changes["max_steps_per_epoch"] = None
     return replace(schedule(objective, model.size, paper=config.paper, n_rows=n_rows), **changes)

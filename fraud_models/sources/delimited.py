@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from functools import reduce
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -24,13 +25,8 @@ def read_delimited(file: Location, encoding: str, batch_rows: int) -> pa.RecordB
     header = [(column[0].as_py() or "").strip() for column in first.columns]
     named = [i for i, name in enumerate(header) if name]  # not a saved index, nor a trailing separator
     names = [header[i] for i in named]
-
-    def body() -> Iterator[pa.RecordBatch]:
-        yield first.slice(1).select(named).rename_columns(names)
-        for batch in rows:
-            yield batch.select(named).rename_columns(names)
-
-    return pa.RecordBatchReader.from_batches(pa.schema([(name, pa.string()) for name in names]), body())
+    body = (batch.select(named).rename_columns(names) for batch in chain([first.slice(1)], rows))
+    return pa.RecordBatchReader.from_batches(pa.schema([(name, pa.string()) for name in names]), body)
 
 
 def _filled_rows(file: Location, encoding: str, batch_rows: int) -> Iterator[pa.RecordBatch]:

@@ -111,7 +111,7 @@ def count(tables: Tables, rows: Rows, table: str | None = None) -> int:
 
 def to_batch(tables: Tables, stored: pa.RecordBatch) -> Batch:
     def matrix(columns: list[str], dtype: type) -> np.ndarray:
-        values = np.empty((len(columns), len(stored)), dtype)
+        values: np.ndarray = np.empty((len(columns), len(stored)), dtype)
         for row, column in zip(values, columns, strict=True):
             row[:] = stored[column].to_numpy(zero_copy_only=False)
         return np.ascontiguousarray(values.T)

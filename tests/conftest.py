@@ -1,0 +1,66 @@
+"""One Spark for the whole suite, and one small run that many tests read."""
+
+import os
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from fraud_models.config.schema import Resources
+from fraud_models.models.plan import Plan
+from fraud_models.report.publish import publish_report
+from fraud_models.sources.inputs import Inputs
+from fraud_models.workdir.tables import Tables
+from tests.support import QUICK, ROLES, configure, simulated, train_here
+
+
+@pytest.fixture(scope="session")
+def spark():
+    from spark_jobs.session import spark_session
+
+    before = dict(os.environ)
+    with spark_session(Resources(spark_memory="2g")) as session:
+        os.environ.clear()  # jobs that tests start must set up their own
+        os.environ.update(before)
+        yield session
+
+
+@pytest.fixture(scope="session")
+def build(spark):
+    """Runs the table job on a configuration."""
+    from spark_jobs.build_tables import build_tables
+    from spark_jobs.session import input_errors_from_executors
+
+    def build(config):
+        inputs = Inputs.open(config)
+        inputs.check_columns(config)
+        with input_errors_from_executors():
+            build_tables(spark, config, inputs)
+        return Tables.open(config)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def traffic():
+    """Simulated rows, with `true_fraud`."""
+    return simulated(n_rows=12_000, n_features=10, fraud_rate=0.06, block_rate=0.05, cg_rate=0.3)
+
+
+@pytest.fixture(scope="session")
+def finished(build, traffic, tmp_path_factory):
+    """The plan of a finished run on `traffic`. Tests must leave its work directory as it is."""
+    folder = tmp_path_factory.mktemp("finished")
+    pq.write_table(traffic.drop_columns("true_fraud"), folder / "traffic.parquet")
+    config = configure(folder, ROLES | {"amount": "amount", "segment": "channel"}, **QUICK)
+    plan = Plan.of(config, build(config))
+    train_here(plan)
+    publish_report(plan)
+    return plan
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if "TABFRAUD_PUBLIC_DATA" not in os.environ:
+        pytest.skip("TABFRAUD_PUBLIC_DATA is not set")
+    return Path(os.environ["TABFRAUD_PUBLIC_DATA"])

@@ -1,0 +1,78 @@
+"""Ways to set up a run that the fixtures and the tests share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+from deltalake import DeltaTable
+
+from fraud_models.config.load import load_config
+from fraud_models.models.plan import Boosting, NetworkWork, Search
+from fraud_models.simulator.traffic import Traffic, simulate
+from fraud_models.workdir.tables import TABLES
+
+TABFRAUD = str(Path(sys.executable).parent / "tabfraud")
+ROLES = {
+    "label": "is_fraud",
+    "id": "txn",
+    "time": "ts",
+    "control_group": "in_cg",
+    "blocked": "was_blocked",
+    "entity": "customer",
+    "scores": ["incumbent_score"],
+}
+QUICK = {
+    "split": {"valid_from": "2024-02-20", "test_from": "2024-03-10"},
+    "seeds": 2,
+    "search": {"trials": 5},
+    "pretrain": {"epochs": 1},
+    "finetune": {"epochs": 3},
+}
+
+
+def simulated(**settings):
+    return pa.Table.from_batches(simulate(Traffic(**settings)))
+
+
+def configure(folder, data, **settings):
+    """Writes `folder/run.yaml`, for `folder/traffic.parquet` unless `data` names a source, and loads it."""
+    file = Path(folder) / "run.yaml"
+    file.write_text(json.dumps({"workdir": "run", "data": {"source": "traffic.parquet"} | data, **settings}))
+    return load_config(str(file))
+
+
+def train_here(plan):
+    """Does a plan's work in this process, with the trainers that Ray's workers use."""
+    import torch
+
+    from fraud_models.models.network_trainer import NetworkTrainer
+    from fraud_models.trees.search import SearchRun
+    from fraud_models.trees.trainer import TreeTrainer
+
+    trees = TreeTrainer(plan.tables, n_threads=1)
+    for search in plan.pending(Search):
+        run = SearchRun(search, plan.tables)
+        while trials := run.open_trials():
+            for trial in trials:
+                fit = trees.run_trial(search, trial)
+                run.record(trial, valid_ap=fit.valid_ap, n_trees=fit.n_trees)
+    for work in plan.pending(Boosting):
+        trees.fit(work)
+    torch.set_num_threads(1)
+    NetworkTrainer(plan.tables, torch.device("cpu")).train_all(plan.pending(NetworkWork))
+
+
+def stored_rows(config):
+    """All three tables as deltalake reads them, with a `table` column, indexed by id."""
+    import pandas as pd
+
+    frames = [DeltaTable(f"{config.workdir}/tables/{name}").to_pandas().assign(table=name) for name in TABLES]
+    return pd.concat([frame for frame in frames if len(frame)]).set_index("id").sort_index()
+
+
+def tabfraud(*arguments, cwd=None):
+    return subprocess.run(
+        [TABFRAUD, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, timeout=500
+    )
