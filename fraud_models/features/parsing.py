@@ -63,6 +63,10 @@ class Notation:
             values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         except pa.ArrowNotImplementedError:
             raise InputError(f"Column {name!r} must hold numbers, but its type is {column.type}.") from None
+        return self.without_stand_ins(values)
+
+    def without_stand_ins(self, values: np.ndarray) -> np.ndarray:
+        """NaN in place of the numbers that mean "missing", such as -999."""
         stand_ins = [float(word) for word in self.missing if re.match(NUMBER, word)]
         return np.where(np.isin(values, stand_ins), np.nan, values) if stand_ins else values
 
