@@ -1,5 +1,7 @@
 """The fitted transform: quantiles to a normal scale for numbers, and vocabularies for categories."""
 
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -9,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fraud_models.errors import InputError, suggestion
+from fraud_models.features.curves import Curve, Curves
 from fraud_models.features.parsing import Notation
 
 MISSING_CODE, OTHER_CODE, FIRST_CODE = 0, 1, 2
@@ -20,6 +23,14 @@ def as_float32(values: np.ndarray) -> np.ndarray:
         return values.astype(np.float32)
 
 
+def as_column(values: Sequence[Any]) -> pa.Array:
+    """Python's or pandas' values. Those that fit no single Arrow type become text, as in a CSV file."""
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
 @dataclass(frozen=True)
 class Numerical:
     name: str  # in the source
@@ -28,13 +39,11 @@ class Numerical:
     scores: list[float]  # the normal quantile of each knot's mid-rank
 
     @cached_property
-    def _curve(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.knots), np.array(self.scores)
+    def curve(self) -> Curve:
+        return Curve(self.knots, self.scores)
 
     def apply(self, values: np.ndarray) -> np.ndarray:
-        result = np.interp(as_float32(values), *self._curve).astype(np.float32)
-        # With one knot, np.interp answers for NaN too.
-        return np.where(np.isnan(values), np.float32("nan"), result) if len(self.knots) == 1 else result
+        return self.curve(as_float32(values))
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,10 @@ class Categorical:
     @property
     def cardinality(self) -> int:
         return FIRST_CODE + len(self.vocabulary)
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.vocabulary, FIRST_CODE)}
 
     @cached_property
     def _names(self) -> pa.Array:
@@ -82,12 +95,73 @@ class FeatureTransform:
             numbers[:, i] = number.apply(self.notation.numbers(raw[number.name], number.name))
         codes = np.empty((len(raw), len(self.categorical)), np.int32, order="F")
         for i, category in enumerate(self.categorical):
-            codes[:, i] = category.apply(self.notation.categories(raw[category.name]))
+            codes[:, i] = self._codes(category, raw[category.name])
         return numbers, codes
 
-    def require_columns(self, present: list[str]) -> None:
+    def apply_row(self, row: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """What `apply` gives for one row. Only values that need parsing go through Arrow."""
+        try:
+            plain = np.array([self._number(row[f.name], f.name) for f in self.numerical], np.float64)
+            values = [row[feature.name] for feature in self.categorical]
+        except KeyError:
+            self.require_columns(row)
+            raise
+        numbers = self._curves(as_float32(self.notation.without_stand_ins(plain)))
+        return numbers[None], np.array([self._row_codes(values)], np.int32)
+
+    def _codes(self, feature: Categorical, column: pa.Array) -> np.ndarray:
+        """Parses each distinct value once."""
+        try:
+            if pa.types.is_dictionary(column.type):
+                column = column.dictionary_decode()
+            encoded = pc.dictionary_encode(column, null_encoding="encode")
+            names = self.notation.categories(encoded.dictionary)
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            raise InputError(
+                f"Column {feature.name!r} must hold categories, but its type is {column.type}."
+            ) from None
+        return feature.apply(names)[encoded.indices.to_numpy()]
+
+    def _number(self, value: Any, name: str) -> float:
+        if isinstance(value, float) or (isinstance(value, int | np.integer) and -(2**63) < value < 2**63):
+            return float(value)
+        return math.nan if value is None else self.notation.numbers(as_column([value]), name)[0]
+
+    def _row_codes(self, values: list[Any]) -> list[int]:
+        codes, unparsed = [], {}
+        for i, (value, known) in enumerate(zip(values, self._known_codes, strict=True)):
+            if value is None or (isinstance(value, float) and math.isnan(value)):
+                codes.append(MISSING_CODE)
+            elif isinstance(value, str | int):  # Arrow spells integers as Python does, and reads "True"
+                codes.append(known.get(text := str(value), OTHER_CODE))
+                if text not in known:
+                    unparsed[i] = text
+            else:
+                codes.append(self._codes(self.categorical[i], as_column([value]))[0])
+        if unparsed:
+            names = self.notation.categories(pa.array(unparsed.values(), pa.string())).to_pylist()
+            for i, name in zip(unparsed, names, strict=True):
+                codes[i] = MISSING_CODE if name is None else self.categorical[i].codes.get(name, OTHER_CODE)
+        return codes
+
+    @cached_property
+    def _known_codes(self) -> list[dict[str, int]]:
+        """For each feature, what `apply` makes of the texts that most rows hold."""
+        known = []
+        for feature in self.categorical:
+            texts = [*feature.vocabulary, "True", "False", ""]
+            known.append(dict(zip(texts, self._codes(feature, pa.array(texts)).tolist(), strict=True)))
+        return known
+
+    @cached_property
+    def _curves(self) -> Curves:
+        return Curves([feature.curve for feature in self.numerical])
+
+    def require_columns(self, present: Collection[str]) -> None:
         if absent := sorted(set(self.names) - set(present)):
-            hint = suggestion(absent[0], others) if (others := set(present) - set(self.names)) else ""
+            hint = (
+                suggestion(absent[0], others) if (others := set(map(str, present)) - set(self.names)) else ""
+            )
             hint = hint if hint.endswith("?") else " Add it, even if it is empty."
             raise InputError(
                 f"The model needs the column {', '.join(map(repr, absent))}, which is missing.{hint}"
@@ -95,7 +169,7 @@ class FeatureTransform:
 
     def zero_scores(self) -> np.ndarray:
         """What a raw zero becomes in each numerical feature: the paper's stand-in for a missing number."""
-        return np.array([feature.apply(np.zeros(1))[0] for feature in self.numerical], np.float32)
+        return self._curves(np.zeros(len(self.numerical), np.float32))
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
