@@ -6,7 +6,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from fraud_models.config.load import load_config
 from fraud_models.config.schema import Config
@@ -30,8 +31,14 @@ def run_job(parser: argparse.ArgumentParser, job: Callable[[Config, argparse.Nam
     if os.environ.pop(SUPERVISED, None):
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell has it ignored
         threading.Thread(target=_end_with_supervisor, daemon=True).start()
-    try:
+    with exit_on_fault():
         job(load_config(arguments.config, arguments.set), arguments)
+
+
+@contextmanager
+def exit_on_fault() -> Iterator[None]:
+    try:
+        yield
     except TabfraudError as error:
         say("error", str(error))
         sys.exit(error.exit_status)
