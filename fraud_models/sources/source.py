@@ -92,9 +92,10 @@ class Source:
 
     def _reader(self, columns: list[str] | None) -> pa.RecordBatchReader:
         if self.format == "csv":
-            return read_delimited(self.location, self.encoding, BATCH_ROWS)
+            return read_delimited(self.location, self.encoding)
         if self.format == "delta":
-            return pa.RecordBatchReader.from_stream(self.delta.scan(columns=columns))
+            in_order = {"datafusion.execution.target_partitions": "1"}  # parallel scans interleave at random
+            return pa.RecordBatchReader.from_stream(self.delta.scan(columns, session_config=in_order))
         import pyarrow.dataset
 
         dataset = pyarrow.dataset.dataset(
