@@ -1,45 +1,124 @@
-"""A folder that holds all that scoring needs: the transform, the model, and a manifest with checksums."""
+"""The scoring API: a loaded bundle. Nothing in it changes after loading, so threads may share one."""
 
-import json
 import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.special import expit
 
-from fraud_models.batch import fill_missing
-from fraud_models.bundle.scorers import load_scorer
-from fraud_models.errors import InputError
-from fraud_models.features.transform import FeatureTransform
+from fraud_models.bundle import drift
+from fraud_models.bundle.manifest import (
+    CALIBRATION_FILE,
+    PROFILE_FILE,
+    THRESHOLDS_FILE,
+    TRANSFORM_FILE,
+    Contents,
+)
+from fraud_models.bundle.profile import Profile, add_tallies, tally
+from fraud_models.bundle.raw import is_frame, is_row, raw_batches
+from fraud_models.bundle.reasons import REASON_COLUMNS, contributions, reason_columns, top_features
+from fraud_models.bundle.scorers import Model
+from fraud_models.decisions.calibration import Calibration
+from fraud_models.decisions.policy import ALLOW, DECISIONS, ByCost, policy_from_json
+from fraud_models.features.transform import FeatureTransform, require_columns
 from fraud_models.workdir.location import Location
-from fraud_models.workdir.stage import Stage
 
-FORMAT = 1
-TRANSFORM_FILE = "transform.json"
+
+def load_bundle(folder: str | os.PathLike[str], *, threads: int | None = None) -> "Bundle":
+    """`folder` is a path or a URI. A large batch uses up to `threads` threads: by default, one a core."""
+    return Bundle(Contents.read(Location(folder)), threads=threads)
 
 
 class Bundle:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        stage = Stage(Location(folder))
-        if not stage.done:
-            raise InputError(f"{stage.folder} is not a model bundle. A run leaves one in WORKDIR/model.")
-        manifest = stage.manifest
-        if manifest.get("bundle_format") != FORMAT:
-            raise InputError(
-                f"{stage.folder} is not a bundle of format {FORMAT}. Upgrade tabfraud if it is newer."
-            )
-        self.name: str = manifest["name"]
-        self.id_column: str | None = manifest["id_column"]
-        self.transform = FeatureTransform.from_json(json.loads(stage.read(TRANSFORM_FILE)))
-        model = manifest["model"]
-        self._scorer = load_scorer(model["file"], stage.read(model["file"]))
-        self._fillers = self.transform.zero_scores() if model.get("missing_as_zero") else None
+    """Its methods take one row as a dict, or many as a pandas frame, an Arrow table or a list of dicts."""
 
-    def score(self, raw: pa.RecordBatch) -> np.ndarray:
-        """Each row's probability of fraud."""
-        numbers, categories = self.transform.apply(raw)
-        if self._fillers is not None:
-            numbers = fill_missing(numbers, self._fillers)
-        return (
-            expit(self._scorer.margins(numbers, categories).astype(np.float64)) if len(raw) else np.empty(0)
-        )
+    def __init__(self, contents: Contents, *, threads: int | None = None) -> None:
+        self.manifest = contents.manifest
+        self.name: str = self.manifest["name"]
+        self.id_column: str | None = self.manifest["id_column"]
+        self.columns = contents.columns
+        self.transform = FeatureTransform.from_json(contents.json(TRANSFORM_FILE))
+        self.calibration = Calibration(**contents.json(CALIBRATION_FILE))
+        self.policy = policy_from_json(contents.json(THRESHOLDS_FILE))
+        self.profile = Profile(**contents.json(PROFILE_FILE))
+        self.model = Model(self.manifest["members"], contents.files, self.transform, threads)
+
+    def score(self, rows: Any) -> Any:
+        """The probability of fraud: a float for one row, or else an array."""
+        if is_row(rows):
+            return float(self._probability(*self.transform.apply_row(rows))[0])
+        batches = raw_batches(rows, self.transform.names)
+        return np.concatenate([self._probability(*self.transform.apply(raw)) for raw in batches])
+
+    def decide(self, rows: Any, *, reasons: bool = False) -> Any:
+        """`score`, `decision` and any reasons: a dict for a row, a frame for a frame, or else an Arrow table."""
+        if is_row(rows):
+            return self._decide_row(rows, reasons)
+        table = pa.Table.from_batches(self._decide(raw, reasons) for raw in raw_batches(rows, self.columns))
+        return table.to_pandas().set_axis(rows.index) if is_frame(rows) else table
+
+    def drift(self, rows: Any) -> drift.Drift:
+        """How the rows differ from the bundle's traffic. An iterator of tables is read one at a time."""
+        n_alerts = 0
+
+        def tallies(parts: Iterable[Any]) -> Iterator[list[np.ndarray]]:
+            nonlocal n_alerts
+            for raw in (raw for part in parts for raw in raw_batches(part, self.columns)):
+                features = self.transform.apply(raw)
+                n_alerts += int(np.sum(self._decisions(self._probability(*features), raw) != ALLOW))
+                yield tally(self.transform, *features)
+
+        counts = add_tallies(tallies(rows if isinstance(rows, Iterator) else [rows]))
+        return drift.compare(self.profile, self.transform.names, counts, n_alerts)
+
+    def _probability(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        return self.calibration(self.model.margins(numbers, codes))
+
+    def _decisions(self, probability: np.ndarray, raw: pa.RecordBatch | Mapping[str, Any]) -> np.ndarray:
+        amount = np.empty(0)
+        if isinstance(self.policy, ByCost):
+            name = self.policy.amount_column
+            if isinstance(raw, Mapping):
+                require_columns([name], raw)
+                amount = self.transform.row_numbers(raw, [name])
+            else:
+                amount = self.transform.notation.numbers(raw[name], name)
+        return self.policy.decide(probability, amount)
+
+    def _top_features(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        typical = np.array(self.profile.typical, np.float32)
+        return top_features(contributions(self.model.margins, numbers, codes, typical))
+
+    def _decide(self, raw: pa.RecordBatch, reasons: bool) -> pa.RecordBatch:
+        features = self.transform.apply(raw)
+        probability = self._probability(*features)
+        columns = [pa.array(probability), pa.array(DECISIONS).take(self._decisions(probability, raw))]
+        if reasons:
+            columns += reason_columns(self._top_features(*features), raw, self.transform.names)
+        return pa.record_batch(columns, schema=decided_schema(reasons=reasons))
+
+    def _decide_row(self, row: Mapping[str, Any], reasons: bool) -> dict[str, Any]:
+        features = self.transform.apply_row(row)
+        probability = self._probability(*features)
+        decided = {
+            "score": float(probability[0]),
+            "decision": DECISIONS[self._decisions(probability, row)[0]],
+        }
+        if reasons:
+            names = [
+                self.transform.names[feature] for feature in self._top_features(*features)[0] if feature >= 0
+            ]
+            decided["reasons"] = {name: row[name] for name in names}
+        return decided
+
+
+def decided_schema(*, reasons: bool, beside: Iterable[str] = ()) -> pa.Schema:
+    """What `decide` gives for a table. A name that a column `beside` it has already gets "fraud_" in front."""
+    taken, fields = {name.lower() for name in beside}, []
+    for name in ["score", "decision", *(REASON_COLUMNS if reasons else [])]:
+        kind = pa.float64() if name == "score" else pa.string()
+        while name in taken:
+            name = f"fraud_{name}"
+        fields.append((name, kind))
+    return pa.schema(fields)

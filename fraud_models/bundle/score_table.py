@@ -5,29 +5,39 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from fraud_models.bundle.bundle import Bundle
+from fraud_models.bundle.bundle import Bundle, decided_schema
 from fraud_models.errors import InputError
+from fraud_models.features.transform import require_columns
 from fraud_models.sources.output import write_table
 from fraud_models.sources.source import Source
 from fraud_models.workdir.location import Location
 
 
-def score_table(bundle: Bundle, source: Source, output: Location) -> int:
-    """Writes each row's id and `score`, and returns how many. A model with no id numbers the rows from 1."""
-    if output == source.location:
-        raise InputError(f"The output would replace the input, {output}. Give it another name.")
-    bundle.transform.require_columns(source.schema.names)
-    id_column = bundle.id_column
-    source.require([("The model's id", id_column)] if id_column else [])
-    schema = pa.schema(
-        [source.schema.field(id_column) if id_column else ("row", pa.int64()), ("score", pa.float64())]
-    )
+def columns_to_read(bundle: Bundle, source: Source, output: Location) -> list[str]:
+    """Refuses a source that lacks one of them, and an output that would harm the source."""
+    here, there = f"{source.location}/", f"{output}/"
+    if here.startswith(there) or there.startswith(here):
+        raise InputError(
+            f"The output would replace or mix with the input, {source.location}. Put it elsewhere."
+        )
+    ids = [bundle.id_column] if bundle.id_column else []
+    require_columns(bundle.columns, source.schema.names)
+    source.require(("The model's id", column) for column in ids)
+    return list(dict.fromkeys(ids + bundle.columns))
+
+
+def score_table(bundle: Bundle, source: Source, output: Location, *, reasons: bool = False) -> int:
+    """Writes each row's id and decision, and returns how many. A model with no id numbers the rows from 1."""
+    columns, id_column = columns_to_read(bundle, source, output), bundle.id_column
+    id_field = source.schema.field(id_column) if id_column else pa.field("row", pa.int64())
+    schema = decided_schema(reasons=reasons, beside=[id_field.name]).insert(0, id_field)
 
     def scored() -> Iterator[pa.RecordBatch]:
         n_done = 0
-        for raw in source.batches(bundle.transform.names + ([id_column] if id_column else [])):
+        for raw in source.batches(columns):
             ids = raw[id_column] if id_column else np.arange(n_done + 1, n_done + 1 + len(raw))
-            yield pa.record_batch([ids, bundle.score(raw)], schema=schema)
+            decided = bundle.decide(raw, reasons=reasons)
+            yield from pa.table([ids, *decided.columns], schema=schema).to_batches()
             n_done += len(raw)
 
     return write_table(output, schema, scored())

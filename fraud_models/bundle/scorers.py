@@ -1,17 +1,27 @@
-"""Applies a saved model to transformed rows, without torch. The file's extension says which runtime."""
+"""Applies a saved model to transformed rows, without torch. The file's extension says which runtime.
 
-from collections.abc import Callable
+A runtime only ever gets one thread, and `Model` spreads rows over its own. LightGBM keeps its thread count in
+a global, so calls that asked for different counts could not safely overlap.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePath
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from fraud_models.batch import feature_matrix
+from fraud_models.batch import feature_matrix, fill_missing
+from fraud_models.errors import InputError
+from fraud_models.features.transform import FeatureTransform
+
+_ROWS_PER_TASK = 2048
 
 
 class Scorer(Protocol):
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
-        """Each row's log-odds of fraud."""
+        """Each row's log-odds of fraud. There is at least one row."""
 
 
 class TreeScorer:
@@ -21,23 +31,27 @@ class TreeScorer:
         self._booster = lightgbm.Booster(model_str=content.decode())
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
-        return np.asarray(self._booster.predict(feature_matrix(numbers, categories), raw_score=True))
+        matrix = np.ascontiguousarray(feature_matrix(numbers, categories))
+        return np.asarray(self._booster.predict(matrix, raw_score=True, num_threads=1))
 
 
 class NetworkScorer:
-    _ROWS_AT_ONCE = 256  # attention's memory grows with the square of the features
+    _CELLS_AT_ONCE = 4096  # so that the activations stay in the processor's cache
 
     def __init__(self, content: bytes) -> None:
         import onnxruntime
 
-        self._session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         self._inputs = [given.name for given in self._session.get_inputs()]
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
-        inputs = {"numbers": numbers, "categories": categories.astype(np.int64)}
+        inputs = {"numbers": np.ascontiguousarray(numbers), "categories": categories.astype(np.int64, "C")}
         margins = np.empty(len(numbers), np.float32)
-        for start in range(0, len(numbers), self._ROWS_AT_ONCE):
-            rows = slice(start, start + self._ROWS_AT_ONCE)
+        step = max(self._CELLS_AT_ONCE // (numbers.shape[1] + categories.shape[1]), 1)
+        for start in range(0, len(numbers), step):
+            rows = slice(start, start + step)
             margins[rows] = self._session.run(None, {name: inputs[name][rows] for name in self._inputs})[0]
         return margins
 
@@ -45,5 +59,32 @@ class NetworkScorer:
 _SCORERS: dict[str, Callable[[bytes], Scorer]] = {".txt": TreeScorer, ".onnx": NetworkScorer}
 
 
-def load_scorer(file_name: str, content: bytes) -> Scorer:
-    return _SCORERS[PurePath(file_name).suffix](content)
+class Model:
+    """The weighted sum of the log-odds of a manifest's `members`."""
+
+    def __init__(
+        self,
+        members: Sequence[Mapping[str, Any]],
+        files: Mapping[str, bytes],
+        transform: FeatureTransform,
+        threads: int | None = None,
+    ) -> None:
+        if threads is not None and threads < 1:
+            raise InputError(f"threads must be at least 1, got {threads}.")
+        self._threads, self._zeros = threads or os.cpu_count() or 1, transform.zero_scores()
+        self._members = [(m, _SCORERS[PurePath(m["file"]).suffix](files[m["file"]])) for m in members]
+
+    def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        if len(numbers) <= _ROWS_PER_TASK:
+            return self._margins(numbers, categories) if len(numbers) else np.empty(0)
+        parts = [slice(start, start + _ROWS_PER_TASK) for start in range(0, len(numbers), _ROWS_PER_TASK)]
+        with ThreadPoolExecutor(self._threads) as pool:
+            return np.concatenate(list(pool.map(lambda p: self._margins(numbers[p], categories[p]), parts)))
+
+    def _margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        total = np.zeros(len(numbers))
+        for member, scorer in self._members:
+            given = fill_missing(numbers, self._zeros) if member["missing_as_zero"] else numbers
+            total += member["weight"] * scorer.margins(given, categories)
+        # Rounded as the scores saved in training are, on which calibration and thresholds were fitted.
+        return total.astype(np.float32)

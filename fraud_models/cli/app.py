@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from fraud_models.cli import scoring
 from fraud_models.errors import TabfraudError
 
 app = typer.Typer(
@@ -146,20 +147,26 @@ _add_stage("report", "Compare the trained models, and save the best one.")
 
 
 @app.command()
-def score(
-    bundle: Annotated[str, Argument(help="A model bundle, such as WORKDIR/model.")],
-    table: Annotated[str, Argument(metavar="INPUT", help="A Delta table, Parquet or CSV.")],
-    output: Annotated[str, Option("--output", "-o", help="A .parquet or .csv file.")],
-    encoding: Annotated[str, Option(help="Of a CSV input: utf-8, utf-16 or latin-1.")] = "utf-8",
+def export(
+    config: ConfigFile,
+    model: Annotated[str, Argument(help="One of the run's models, such as lgbm-sr.")],
+    output: Annotated[str, Option("--output", "-o", help="A new folder, or a bundle to replace.")],
+    overrides: Overrides = None,
 ) -> None:
-    """Write each row's id and its probability of fraud."""
-    from fraud_models.bundle.bundle import Bundle
-    from fraud_models.bundle.score_table import score_table
-    from fraud_models.sources.source import Source
+    """Write the bundle of any trained model."""
+    from fraud_models.cli.pipeline import Pipeline
+    from fraud_models.cli.terminal import show
+    from fraud_models.report.publish import publish_model
     from fraud_models.workdir.location import Location
 
-    n_rows = score_table(Bundle(bundle), Source.open(table, encoding), Location(output))
-    print(f"Scored {n_rows:,} rows: {Location(output)}")
+    pipeline = Pipeline.open(config, overrides)
+    with pipeline.exclusive():
+        publish_model(pipeline.plan(), model, Location(output))
+    show(f"Model: {Location(output)}")
+
+
+app.command()(scoring.score)
+app.command()(scoring.drift)
 
 
 def main() -> None:

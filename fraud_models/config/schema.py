@@ -40,6 +40,7 @@ Instant = Annotated[datetime, BeforeValidator(_instant)]
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
+Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Section(BaseModel):
@@ -156,6 +157,29 @@ class Networks(Section):
     mixed_precision: bool = True
 
 
+class Costs(Section):
+    """In the currency of `data.amount`. A fraud that is allowed also loses its amount."""
+
+    review: Money
+    false_block: Money
+    false_block_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    fraud_fee: Money = 0.0
+
+
+class Decisions(Section):
+    """How scores become allow, review or block. docs/decisions.md explains the keys."""
+
+    review_budget: Annotated[float, Field(ge=0, lt=1)] | None = None
+    block_precision: Annotated[float, Field(gt=0, lt=1)] | None = None
+    costs: Costs | None = None
+
+    @model_validator(mode="after")
+    def _one_rule_for_blocking(self) -> Self:
+        if self.costs and self.block_precision:
+            raise ValueError("give costs or block_precision, not both: each decides what is blocked")
+        return self
+
+
 class Study(Section):
     shares: Annotated[tuple[Share, ...], BeforeValidator(_listed)] = (0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 
@@ -185,6 +209,7 @@ class Config(Section):
     pretrain: Pretraining = Pretraining()
     finetune: Training = Training()
     networks: Networks = Networks()
+    decisions: Decisions = Decisions()
     study: Study = Study()
     resources: Resources = Resources()
 
@@ -197,6 +222,14 @@ class Config(Section):
     def _split_has_time(self) -> Self:
         if self.split != Split() and not self.data.time:
             raise ValueError("split needs data.time, the column that says when a row happened")
+        return self
+
+    @model_validator(mode="after")
+    def _costs_have_amounts(self) -> Self:
+        if self.decisions.costs and not self.data.amount:
+            raise ValueError(
+                "decisions.costs needs data.amount, the column that says what a payment is worth"
+            )
         return self
 
     @property

@@ -23,6 +23,15 @@ def as_float32(values: np.ndarray) -> np.ndarray:
         return values.astype(np.float32)
 
 
+def require_columns(needed: Collection[str], present: Collection[Any]) -> None:
+    if absent := sorted(set(needed) - set(present)):
+        hint = suggestion(absent[0], others) if (others := set(map(str, present)) - set(needed)) else ""
+        hint = hint if hint.endswith("?") else " Add it, even if it is empty."
+        raise InputError(
+            f"The model needs the column {', '.join(map(repr, absent))}, which is missing.{hint}"
+        )
+
+
 def as_column(values: Sequence[Any]) -> pa.Array:
     """Python's or pandas' values. Those that fit no single Arrow type become text, as in a CSV file."""
     try:
@@ -89,7 +98,7 @@ class FeatureTransform:
 
     def apply(self, raw: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Numbers (float32 [B, M], NaN where missing) and category codes (int32 [B, L]), column-major."""
-        self.require_columns(raw.schema.names)
+        require_columns(self.names, raw.schema.names)
         numbers = np.empty((len(raw), len(self.numerical)), np.float32, order="F")
         for i, number in enumerate(self.numerical):
             numbers[:, i] = number.apply(self.notation.numbers(raw[number.name], number.name))
@@ -101,13 +110,16 @@ class FeatureTransform:
     def apply_row(self, row: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """What `apply` gives for one row. Only values that need parsing go through Arrow."""
         try:
-            plain = np.array([self._number(row[f.name], f.name) for f in self.numerical], np.float64)
+            plain = self.row_numbers(row, [feature.name for feature in self.numerical])
             values = [row[feature.name] for feature in self.categorical]
         except KeyError:
-            self.require_columns(row)
+            require_columns(self.names, row)
             raise
-        numbers = self._curves(as_float32(self.notation.without_stand_ins(plain)))
-        return numbers[None], np.array([self._row_codes(values)], np.int32)
+        return self._curves(as_float32(plain))[None], np.array([self._row_codes(values)], np.int32)
+
+    def row_numbers(self, row: Mapping[str, Any], names: Sequence[str]) -> np.ndarray:
+        """Raw values as float64, NaN where missing."""
+        return self.notation.without_stand_ins(np.array([self._number(row[n], n) for n in names], np.float64))
 
     def _codes(self, feature: Categorical, column: pa.Array) -> np.ndarray:
         """Parses each distinct value once."""
@@ -156,16 +168,6 @@ class FeatureTransform:
     @cached_property
     def _curves(self) -> Curves:
         return Curves([feature.curve for feature in self.numerical])
-
-    def require_columns(self, present: Collection[str]) -> None:
-        if absent := sorted(set(self.names) - set(present)):
-            hint = (
-                suggestion(absent[0], others) if (others := set(map(str, present)) - set(self.names)) else ""
-            )
-            hint = hint if hint.endswith("?") else " Add it, even if it is empty."
-            raise InputError(
-                f"The model needs the column {', '.join(map(repr, absent))}, which is missing.{hint}"
-            )
 
     def zero_scores(self) -> np.ndarray:
         """What a raw zero becomes in each numerical feature: the paper's stand-in for a missing number."""

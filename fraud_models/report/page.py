@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fraud_models.report import charts
+from fraud_models.report import charts, decision_charts
 from fraud_models.report.verdict import is_clear
 
 
@@ -25,4 +25,8 @@ def render(template: str, results: dict[str, Any]) -> bytes:
         "yaml": lambda value: yaml.safe_dump(value, allow_unicode=True, sort_keys=False),
     }
     environment.tests["clear"] = is_clear
-    return environment.get_template(template).render(results, charts=charts).encode()
+    return (
+        environment.get_template(template)
+        .render(results, charts=charts, decision_charts=decision_charts)
+        .encode()
+    )

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from fraud_models.bundle.manifest import THRESHOLDS_FILE
+from fraud_models.errors import InputError, suggestion
 from fraud_models.models.plan import Plan
 from fraud_models.workdir.location import Location, to_json
 from fraud_models.workdir.stage import Stage, fingerprint
@@ -14,20 +16,39 @@ STUDY_RESULTS, STUDY_REPORT = "study.json", "study.html"
 def publish_report(plan: Plan) -> dict[str, Any]:
     """An earlier run's report and model stay in that run's stage."""
     workdir = Location(plan.config.workdir)
-    name = fingerprint(plan.tables.fingerprint, plan.tables.manifest["versions"], plan.config)
-    stage = Stage(workdir / f"stages/report-{name}")
+    stage = _stage(plan)
     if not stage.done:
-        from fraud_models.bundle.export import export_bundle
         from fraud_models.report.page import render
         from fraud_models.report.results import gather
 
-        results, best = gather(plan)
-        export_bundle(plan, best[results["recommended"]], stage.folder / MODEL)
+        results, bundle = gather(plan)
+        bundle.write(stage.folder / MODEL)
         stage.commit({RESULTS: to_json(results), REPORT: render("report.html.j2", results)})
     Stage(stage.folder / MODEL).copy_to(workdir / MODEL)
     for file in (REPORT, RESULTS):
         (workdir / file).write(stage.read(file))
     return json.loads(stage.read(RESULTS))
+
+
+def publish_model(plan: Plan, model: str, folder: Location) -> None:
+    """Writes the bundle of any of the plan's models, to an empty folder or over another bundle."""
+    from fraud_models.bundle.export import make_bundle
+    from fraud_models.report.measure import Evaluation
+    from fraud_models.report.results import best_fit
+
+    if model not in plan.models:
+        raise InputError(f"This run has no model {model!r}.{suggestion(model, plan.models)}")
+    if folder.files() and not (folder.is_folder() and (folder / THRESHOLDS_FILE).is_file()):
+        raise InputError(f"{folder} exists and is not a bundle. Name a new folder.")
+    kept = Stage(_stage(plan).folder / f"{MODEL}-{model}")
+    if not kept.done:
+        make_bundle(plan, best_fit(Evaluation.load(plan, "valid"), model)).write(kept.folder)
+    kept.copy_to(folder)
+
+
+def _stage(plan: Plan) -> Stage:
+    name = fingerprint(plan.tables.fingerprint, plan.tables.manifest["versions"], plan.config)
+    return Stage(Location(plan.config.workdir) / f"stages/report-{name}")
 
 
 def publish_study(plan: Plan) -> dict[str, Any]:

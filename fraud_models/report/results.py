@@ -4,9 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from fraud_models.bundle.bundle import Bundle
+from fraud_models.bundle.export import make_bundle
+from fraud_models.bundle.manifest import Contents
 from fraud_models.models.evaluation import is_unbiased
 from fraud_models.models.plan import Fit, Plan
 from fraud_models.models.scores import scored_rows
+from fraud_models.report.decisions import measure_decisions
 from fraud_models.report.measure import Evaluation, by_segment, compare, recommend
 from fraud_models.report.verdict import verdict
 from fraud_models.workdir.stage import code_version
@@ -24,8 +28,8 @@ _TABLE_FACTS = (
 )
 
 
-def gather(plan: Plan) -> tuple[dict[str, Any], dict[str, Fit]]:
-    """The results, and each model's best seed on validation."""
+def gather(plan: Plan) -> tuple[dict[str, Any], Contents]:
+    """The results, and the recommended model's bundle."""
     valid, test = Evaluation.load(plan, "valid"), Evaluation.load(plan, "test")
     valid_ap = {
         name: valid.ap(scores) for name, scores in (valid.model_scores() | valid.existing_scores()).items()
@@ -36,16 +40,19 @@ def gather(plan: Plan) -> tuple[dict[str, Any], dict[str, Fit]]:
         for name, measured in compare(test, scores).items()
     }
     fits = {name: [fit for fit in plan.fits if fit.model == name] for name in plan.models}
-    best = {name: fits[name][int(np.argmax(valid_ap[name]))] for name in plan.models}
+    best = {name: best_fit(valid, name) for name in plan.models}
+    recommended = recommend({name: figures[name]["valid_ap"] for name in plan.models})
+    bundle = make_bundle(plan, best[recommended])
     transform = plan.tables.transform
     results = {
-        "recommended": recommend({name: figures[name]["valid_ap"] for name in plan.models}),
+        "recommended": recommended,
         "baseline": plan.baseline,
         "unbiased": is_unbiased(plan.tables),
         "models": [figures[name] | _training(plan, fits[name], best[name]) for name in plan.models],
         "existing_scores": [figures[name] for name in figures if name not in fits],
         "valid": _population(valid),
         "test": _population(test),
+        "decisions": measure_decisions(test, Bundle(bundle), test.scores(best[recommended])),
         "segments": by_segment(test, scores),
         "features": {
             "numerical": [feature.name for feature in transform.numerical],
@@ -54,7 +61,13 @@ def gather(plan: Plan) -> tuple[dict[str, Any], dict[str, Fit]]:
         **{key: plan.tables.manifest[key] for key in _TABLE_FACTS},
         "lineage": lineage(plan),
     }
-    return {"verdict": verdict(results), **results}, best
+    return {"verdict": verdict(results), **results}, bundle
+
+
+def best_fit(valid: Evaluation, model: str) -> Fit:
+    """The model's best seed on validation."""
+    fits = [fit for fit in valid.plan.fits if fit.model == model]
+    return max(fits, key=lambda fit: valid.ap(valid.scores(fit)[None]))
 
 
 def lineage(plan: Plan) -> dict[str, Any]:

@@ -1,0 +1,57 @@
+"""The commands that write or use a bundle. Like those of `app`, they import only when they run."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+BundleFolder = Annotated[str, Argument(help="A model bundle, such as WORKDIR/model.")]
+Table = Annotated[str, Argument(metavar="INPUT", help="A Delta table, Parquet or CSV.")]
+Encoding = Annotated[str, Option(help="Of a CSV input: utf-8, utf-16 or latin-1.")]
+
+
+def score(
+    bundle: BundleFolder,
+    table: Table,
+    output: Annotated[str, Option("--output", "-o", help="A .parquet or .csv file.")],
+    reasons: Annotated[
+        bool, Option("--reasons", help="Add the three features that raised each score most.")
+    ] = False,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Write each row's id, its probability of fraud and its decision."""
+    from fraud_models.bundle.bundle import load_bundle
+    from fraud_models.bundle.score_table import score_table
+    from fraud_models.cli.terminal import show
+    from fraud_models.sources.source import Source
+    from fraud_models.workdir.location import Location
+
+    n_rows = score_table(load_bundle(bundle), Source.open(table, encoding), Location(output), reasons=reasons)
+    show(f"Scored {n_rows:,} rows: {Location(output)}")
+
+
+def drift(
+    bundle: BundleFolder,
+    table: Table,
+    output: Annotated[str | None, Option("--output", "-o", help="Also write a .json file.")] = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Compare new traffic with what a model was trained on. No label is needed."""
+    from dataclasses import asdict
+
+    from fraud_models.bundle.bundle import load_bundle
+    from fraud_models.cli.terminal import show
+    from fraud_models.errors import InputError
+    from fraud_models.features.transform import require_columns
+    from fraud_models.sources.source import Source
+    from fraud_models.workdir.location import Location
+
+    if output and (not output.lower().endswith(".json") or Location(output).parent == Location(bundle)):
+        raise InputError(f"The output {output} must be a .json file outside the bundle.")
+    model, source = load_bundle(bundle), Source.open(table, encoding)
+    require_columns(model.columns, source.schema.names)
+    found = model.drift(source.batches(model.columns))
+    if output:
+        Location(output).write_json({"drifted": bool(found.flags), **asdict(found)})
+    show(f"{'Drift' if found.flags else 'No drift'} found in {found.n_rows:,} rows.", style="bold")
+    for change in found.flags:
+        show(str(change))

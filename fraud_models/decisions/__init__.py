@@ -1,0 +1,1 @@
+"""From scores to actions: calibration, thresholds, and what they catch and cost."""
