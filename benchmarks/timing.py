@@ -51,6 +51,15 @@ def compare(
     sides = [ours, *peers.values()]
     for work in sides * warmups:
         work()
+    seconds = time_in_turns(sides, repeats)
+    peer_name, peer = min(zip(peers, seconds[1:], strict=True), key=lambda side: statistics.median(side[1]))
+    comparison = Comparison(name, peer_name, seconds[0], peer, target)
+    print(comparison, flush=True)
+    return comparison
+
+
+def time_in_turns(sides: list[Work], repeats: int) -> list[list[float]]:
+    """Each side's seconds in each repeat. The order reverses from one repeat to the next."""
     seconds: list[list[float]] = [[] for _ in sides]
     turns = list(zip(sides, seconds, strict=True))
     for _ in range(repeats):
@@ -59,7 +68,4 @@ def compare(
             work()
             times.append(time.perf_counter() - start)
         turns.reverse()
-    peer_name, peer = min(zip(peers, seconds[1:], strict=True), key=lambda side: statistics.median(side[1]))
-    comparison = Comparison(name, peer_name, seconds[0], peer, target)
-    print(comparison, flush=True)
-    return comparison
+    return seconds

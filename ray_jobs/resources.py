@@ -7,6 +7,8 @@ import ray
 from fraud_models.config.schema import Resources
 from fraud_models.errors import InputError
 
+MAX_CPU_WORKERS = 8  # beyond this, a worker's slice of a batch is too small
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -25,14 +27,14 @@ def nodes() -> list[tuple[int, int]]:
 
 
 def worker_layout(resources: Resources) -> Layout:
-    """By default one worker for each GPU, or without GPUs one for each node."""
+    """By default one worker for each GPU or, without GPUs, for each core: workers use cores better than threads."""
     machines = nodes()
     gpu = any(gpus for _, gpus in machines) if resources.gpu is None else resources.gpu
 
     def places(cpus_each: int) -> int:
         return sum(min(cpus // cpus_each, gpus if gpu else cpus) for cpus, gpus in machines)
 
-    n_workers = resources.workers or (places(1) if gpu else len(machines))
+    n_workers = resources.workers or (places(1) if gpu else min(places(1), MAX_CPU_WORKERS))
     if not 0 < n_workers <= places(1):
         raise InputError(
             f"Training asks for {n_workers or 1} {'GPU' if gpu else 'CPU'} worker(s), but the cluster has room "

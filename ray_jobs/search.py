@@ -62,7 +62,7 @@ class _Rungs(Searcher):
         self._runs = {work.search: SearchRun(work.search, plan.tables) for work in self._fits}
         self._waiting = {search: self._next_tasks(search) for search in self._runs}
         self._running: dict[str, _Task] = {}
-        self.n_tasks = sum(run.n_fits - run.n_finished for run in self._runs.values()) + len(self._fits)
+        self.n_tasks = sum(run.n_fits_left for run in self._runs.values()) + len(self._fits)
         self._meter = Meter("Searching LightGBM's settings", self.n_tasks)
 
     def _next_tasks(self, search: Search) -> list[_Task]:
@@ -122,8 +122,10 @@ def run_searches(plan: Plan) -> None:
     name = f"search-{fingerprint(tables.fingerprint, list(plan.work(Boosting)))}"
     say("note", f"The trials' settings and metrics: tensorboard --logdir {storage / name}")
     trainable = tune.with_parameters(LightGBMTrial, tables=tables, n_threads=n_threads)
+    trainable = tune.with_resources(trainable, {"cpu": n_threads})
+    trainable.__name__ = LightGBMTrial.__name__  # what the dashboard calls the actors and their tasks
     results = tune.Tuner(
-        tune.with_resources(trainable, {"cpu": n_threads}),
+        trainable,
         tune_config=tune.TuneConfig(
             search_alg=rungs,
             num_samples=rungs.n_tasks,

@@ -18,6 +18,12 @@ from fraud_models.workdir.tables import Tables
 from ray_jobs.resources import Layout
 
 MAX_RESTARTS = 3
+WORKER_ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin are many times slower once a core is shared
+    # Or glibc hands large tensors back to the system, and every step pays for their pages again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
 
 
 class _SharedDevices(Backend):
@@ -46,6 +52,7 @@ def train_networks(plan: Plan, works: dict[NetworkWork, str], layout: Layout) ->
             name=f"networks-{uuid.uuid4().hex[:8]}",  # checkpoints are the stages' own, so Ray resumes nothing
             storage_path=(Location(plan.config.workdir) / "logs/train").uri,
             failure_config=train.FailureConfig(max_failures=MAX_RESTARTS),
+            worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
         ),
     ).fit()
     if result.return_value:

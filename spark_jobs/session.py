@@ -59,6 +59,7 @@ def _prepare_own_driver(resources: Resources) -> dict[str, str]:
     settings = {
         "spark.master": resources.spark_master or f"local[{resources.cpus or '*'}]",
         "spark.driver.memory": resources.spark_memory,
+        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",  # pauses do not matter to a batch job
         "spark.jars": ",".join(jar.as_uri() for jar in delta_jars()),
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",

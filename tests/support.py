@@ -68,7 +68,10 @@ def stored_rows(config):
     """All three tables as deltalake reads them, with a `table` column, indexed by id."""
     import pandas as pd
 
-    frames = [DeltaTable(f"{config.workdir}/tables/{name}").to_pandas().assign(table=name) for name in TABLES]
+    frames = [
+        pa.table(DeltaTable(f"{config.workdir}/tables/{name}").scan()).to_pandas().assign(table=name)
+        for name in TABLES
+    ]
     return pd.concat([frame for frame in frames if len(frame)]).set_index("id").sort_index()
 
 

@@ -48,20 +48,13 @@ def _show(plan: Plan) -> None:
     steps = defaultdict(list)
     for work, model in pending.items():
         steps[model, type(work).__name__.lower()].append(work)
-    show_table(
-        ["Model", "Step", "Runs", "Rows", "Each run", "Time"],
-        (
-            [
-                model,
-                step,
-                str(len(works)),
-                f"{count(plan.tables, works[-1].train):,}",
-                estimates[works[-1]].described,
-            ]
-            + [in_words(sum(estimates[work].seconds for work in works))]
-            for (model, step), works in steps.items()
-        ),
-    )
+    table = []
+    for (model, step), works in steps.items():
+        n_rows, seconds = count(plan.tables, works[-1].train), sum(estimates[w].seconds for w in works)
+        table.append(
+            [model, step, str(len(works)), f"{n_rows:,}", estimates[works[-1]].described, in_words(seconds)]
+        )
+    show_table(["Model", "Step", "Runs", "Rows", "Each run", "Time"], table)
     total = in_words(sum(estimate.seconds for estimate in estimates.values()))
     show(f"Estimated training time on this machine: {total}. Early stopping may shorten it.", style="bold")
     show("Nothing was trained. Work that is finished, or that two models share, is not counted again.")

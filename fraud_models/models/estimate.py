@@ -36,7 +36,7 @@ def estimate_trees(tables: Tables, works: list[Work], n_cores: int) -> list[Esti
     estimates = []
     for work in works:
         if isinstance(work, Search):
-            seconds = SearchRun(work, tables).cost_in_trials * seconds_a_trial(work) / n_cores
+            seconds = SearchRun(work, tables).cost_in_whole_trials * seconds_a_trial(work) / n_cores
             estimates.append(Estimate(f"{work.n_trials} trials", seconds))
         elif isinstance(work, Boosting):
             estimates.append(Estimate("the best settings", seconds_a_trial(work.search) / n_cores))
@@ -66,7 +66,7 @@ def _seconds_a_row(tables: Tables, work: NetworkWork, n_cores: int) -> float:
     from fraud_models.models.network_trainer import NetworkTrainer
     from fraud_models.training.loop import fit
 
-    torch.set_num_threads(n_cores)
+    torch.set_num_threads(1)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     trainer = NetworkTrainer(tables, device)
     objective, whole = trainer.build(work), next(trainer.training_batches(work)(0))
@@ -86,4 +86,5 @@ def _seconds_a_row(tables: Tables, work: NetworkWork, n_cores: int) -> float:
         return (ends[-1] - ends[0]) / (len(ends) - 1) / len(batch)
 
     # A whole batch of a large network takes minutes on a CPU, so a few rows say how many to time.
-    return time_steps(max(int(_MEASURED_SECONDS / time_steps(16)), 16))
+    n_workers = torch.cuda.device_count() or n_cores
+    return time_steps(max(int(_MEASURED_SECONDS / time_steps(16)), 16)) / n_workers

@@ -23,7 +23,7 @@ from fraud_models.training.export import to_onnx
 from fraud_models.training.loop import fit, predict
 from fraud_models.training.state import State
 from fraud_models.workdir.rows import batches, count
-from fraud_models.workdir.shuffle import Shuffled, WithFrauds, rebatch
+from fraud_models.workdir.shuffle import Shuffled, WithFrauds, rebatch, short_epochs
 from fraud_models.workdir.tables import Tables
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -64,7 +64,13 @@ class NetworkTrainer:
 
     def training_batches(self, work: NetworkWork) -> Callable[[int], Iterator[Batch]]:
         rows = (WithFrauds if work.objective == "dml" else Shuffled)(self._tables, work.train, seed=work.seed)
-        return lambda epoch: self._filled(work, rows.epoch(epoch, work.schedule.batch_size))
+        plan = work.schedule
+
+        def whole_epoch(number: int) -> Iterator[Batch]:
+            return self._filled(work, rows.epoch(number, plan.batch_size))
+
+        n_steps = plan.steps_per_epoch(len(rows))
+        return short_epochs(whole_epoch, n_steps) if n_steps == plan.max_steps_per_epoch else whole_epoch
 
     def _train(self, work: NetworkWork, name: str) -> None:
         stage, objective = work.stage(self._tables), self.build(work)

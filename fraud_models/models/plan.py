@@ -22,6 +22,8 @@ from fraud_models.workdir.rows import Rows, Subset, count
 from fraud_models.workdir.stage import Stage, fingerprint
 from fraud_models.workdir.tables import Tables
 
+MIN_ROWS_TO_PRUNE = 10_000  # on fewer rows, a whole trial costs little more than starting one
+
 
 @dataclass(frozen=True)
 class Work:
@@ -161,9 +163,8 @@ def _fit(config: Config, tables: Tables, name: str, seed: int, subset: Subset | 
     work: Boosting | Finetuning
     if isinstance(model, Trees):
         train = rows_of(tables, model.rows, "train", weighted=model.weighted, subset=subset)
-        work = Boosting(
-            seed, train, Search(config.seed, train, valid, config.search.trials, not config.paper)
-        )
+        prunes = not config.paper and count(tables, train) >= MIN_ROWS_TO_PRUNE
+        work = Boosting(seed, train, Search(config.seed, train, valid, config.search.trials, prunes))
     else:
         train = evaluation_rows(tables, "train", subset)
         plan = _schedule(config, config.finetune, "supervised", model, count(tables, train))

@@ -69,7 +69,7 @@ def precision_recall(entries: list[dict[str, Any]], fraud_rate: float) -> str:
 
 
 def history(title: str, runs: list[list[dict[str, float]]]) -> str:
-    """One line for each run and measure. A record's first key is its step: an epoch or a tree."""
+    """One line for each run and measure. A record's first key is its step: an epoch or a round."""
     drawn: list[str] = []
     step, *measures = runs[0][0]
     with chart(drawn, 3.6, 2.3) as axes:

@@ -1,53 +1,99 @@
-"""CSV as people save it, read by DuckDB: any usual separator, a title above the header, blank rows."""
+"""CSV as people save it: any usual separator, a title above the header, blank rows.
 
-import tempfile
+Only the layout is worked out from the first rows. The rest is read strictly, so a broken row is an error
+and never makes a lenient reader drop the rows above it.
+"""
+
+import csv
+import io
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import reduce
-from itertools import chain
-from pathlib import Path
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.fs
+import pyarrow.csv
 
 from fraud_models.errors import InputError
 from fraud_models.workdir.location import Location
 
-_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_SEPARATORS = ",;\t|"
+_HEAD_LINES = 200
+_BLOCK_BYTES = 16 * 2**20
 
 
-def read_delimited(file: Location, encoding: str, batch_rows: int) -> pa.RecordBatchReader:
+@dataclass(frozen=True)
+class _Layout:
+    separator: str
+    header: list[str]
+    n_lines: int  # up to and including the header
+    consistent: bool  # most rows are as wide as the header
+
+
+def read_delimited(file: Location, encoding: str) -> pa.RecordBatchReader:
     """Every column comes as text: what it means is decided once, for all formats, by the transform."""
-    rows = _filled_rows(file, encoding, batch_rows)
-    first = next(rows, None)
-    if first is None:
+    with _explained(file, encoding), io.TextIOWrapper(file.fs.open_input_stream(file.path), encoding) as text:
+        head = [line.removeprefix("\ufeff") for line in islice(text, _HEAD_LINES)]
+        layouts = [layout for separator in _SEPARATORS if (layout := _layout(head, separator))]
+    if not layouts:
         raise InputError(f"{file} is empty. It needs a header row and the data.")
-    header = [(column[0].as_py() or "").strip() for column in first.columns]
-    named = [i for i, name in enumerate(header) if name]  # not a saved index, nor a trailing separator
-    names = [header[i] for i in named]
-    body = (batch.select(named).rename_columns(names) for batch in chain([first.slice(1)], rows))
-    return pa.RecordBatchReader.from_batches(pa.schema([(name, pa.string()) for name in names]), body)
+    layout = max(layouts, key=lambda x: (len(x.header) > 1, x.consistent, -x.n_lines, len(x.header)))
+    named = {
+        str(i): name for i, name in enumerate(layout.header) if name
+    }  # not an index, nor a trailing separator
+    schema = pa.schema([(name, pa.string()) for name in named.values()])
+
+    def rows() -> Iterator[pa.RecordBatch]:
+        with _explained(file, encoding), file.fs.open_input_stream(file.path) as stream:
+            columns = [str(i) for i in range(len(layout.header))]
+            for batch in pyarrow.csv.open_csv(
+                stream,
+                pyarrow.csv.ReadOptions(
+                    column_names=columns, skip_rows=layout.n_lines, encoding=encoding, block_size=_BLOCK_BYTES
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=layout.separator,
+                    newlines_in_values=True,
+                    invalid_row_handler=lambda row: "error" if row.text.strip(f" {_SEPARATORS}") else "skip",
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(columns, pa.string()),
+                    include_columns=list(named),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            ):
+                filled = reduce(pc.or_, [column.is_valid() for column in batch.columns])
+                yield batch.filter(filled).rename_columns(schema.names)
+
+    return pa.RecordBatchReader.from_batches(
+        schema, rows() if any(map(str.strip, head[layout.n_lines :])) else []
+    )
 
 
-def _filled_rows(file: Location, encoding: str, batch_rows: int) -> Iterator[pa.RecordBatch]:
-    import duckdb
+def _layout(head: list[str], separator: str) -> _Layout | None:
+    """The header is the first row that fills more than half as many cells as the fullest: a title does not."""
+    reader = csv.reader(head, delimiter=separator)
+    rows = [(row, reader.line_num, sum(bool(cell.strip()) for cell in row)) for row in reader]
+    fullest = max((n_filled for *_, n_filled in rows), default=0)
+    for row, n_lines, n_filled in rows:
+        if n_filled > fullest / 2:
+            widths = [len(other) for other, at, filled in rows if filled and at >= n_lines]
+            return _Layout(
+                separator, [cell.strip() for cell in row], n_lines, widths.count(len(row)) > 0.8 * len(widths)
+            )
+    return None
 
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=dict(_OFFLINE)) as connection:
-        # Under a name of our own, since DuckDB would take brackets or a star in the user's as a pattern.
-        local = Path(folder) / ("table.csv.gz" if file.name.lower().endswith(".gz") else "table.csv")
-        if file.is_local:
-            local.symlink_to(file.path)
+
+@contextmanager
+def _explained(file: Location, encoding: str) -> Iterator[None]:
+    try:
+        yield
+    except (UnicodeError, pa.ArrowInvalid, csv.Error) as error:
+        if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            fix = f"It is not {encoding} text. Set data.encoding or, if it is a workbook, export it as CSV."
         else:
-            pyarrow.fs.copy_files(file.path, str(local), source_filesystem=file.fs)
-        query = "FROM read_csv(?, header=false, all_varchar=true, comment='', sample_size=-1, encoding=?)"
-        try:
-            for batch in connection.execute(query, [str(local), encoding]).to_arrow_reader(batch_rows):
-                filled = batch.filter(reduce(pc.or_, [column.is_valid() for column in batch.columns]))
-                if len(filled):
-                    yield filled
-        except (duckdb.Error, OSError) as error:
-            reason = " ".join(str(error).replace(str(local), file.name).splitlines()[:3])
-            raise InputError(
-                f"Cannot read {file} as CSV. Every row needs as many fields as the header. If the text is not "
-                f"{encoding}, set data.encoding; if it is a workbook, export it as CSV. The reader said: {reason}"
-            ) from None
+            fix = "Every row needs as many fields as the header."
+        raise InputError(f"Cannot read {file} as CSV. {fix} The reader said: {str(error)[:300]}") from None

@@ -12,7 +12,7 @@ from fraud_models.workdir.shuffle import Shuffled, rebatch
 from fraud_models.workdir.tables import Tables
 
 _PARAMETERS = {"feature_pre_filter": False, "verbosity": -1}  # or trials could not vary min_data_in_leaf
-_ROWS_FOR_BINS = 100_000
+ROWS_FOR_BINS = 100_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class _Stream(lgb.Sequence):
 
 def bin_rows(tables: Tables, train: Rows, valid: Rows, *, n_threads: int) -> Binned:
     parameters = {**_PARAMETERS, "num_threads": n_threads}
-    sample = next(Shuffled(tables, train, seed=0).epoch(0, _ROWS_FOR_BINS))
+    sample = next(Shuffled(tables, train, seed=0).epoch(0, ROWS_FOR_BINS))
     categorical = list(range(len(tables.transform.numerical), len(tables.transform.columns)))
     bins = lgb.Dataset(sample.matrix(), categorical_feature=categorical, params=parameters).construct()
 

@@ -1,7 +1,7 @@
 """One LightGBM fit, stopped early by validation AP."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 import lightgbm as lgb
@@ -15,18 +15,16 @@ from fraud_models.trees.space import MAX_TREES, PATIENCE, Settings, lightgbm_par
 MODEL_FILE = "model.txt"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Boosted:
     booster: lgb.Booster
-    history: list[float]  # validation AP after each tree
-
-    @property
-    def n_trees(self) -> int:
-        return int(np.argmax(self.history)) + 1
+    history: list[float] = field(default_factory=list)  # validation AP after each round
+    best_round: int = 0
+    n_trees: int = 0  # at the best round. A round whose sample allows no split adds no tree
 
     @property
     def valid_ap(self) -> float:
-        return max(self.history)
+        return self.history[self.best_round]
 
     def margins(self, batch: Batch, *, n_threads: int) -> np.ndarray:
         options = {"num_iteration": self.n_trees, "raw_score": True, "num_threads": n_threads}
@@ -53,10 +51,12 @@ def grow(data: Binned, settings: Settings, seed: int, n_threads: int) -> Iterato
     def measure(score: np.ndarray, _: lgb.Dataset) -> tuple[str, float, bool]:
         return "ap", average_precision(fraud, score, weight), True  # type: ignore[arg-type]
 
-    fit = Boosted(booster, [])
-    while len(fit.history) < MAX_TREES:
+    fit = Boosted(booster)
+    for round_ in range(MAX_TREES):
         booster.update()
         fit.history.append(booster.eval_valid(measure)[0][2])
+        if round_ == 0 or fit.history[-1] > fit.valid_ap:
+            fit.best_round, fit.n_trees = round_, booster.current_iteration()
         yield fit
-        if len(fit.history) - fit.n_trees >= PATIENCE:
+        if round_ - fit.best_round >= PATIENCE:
             return

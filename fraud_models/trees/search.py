@@ -1,10 +1,20 @@
-"""The course of one random search. It hands out trials in rungs, and whoever runs them reports back."""
+"""The course of one random search. It hands out trials in rungs, and whoever runs them reports back.
 
+A search that prunes first gives every trial a few trees, then the better ones more, and runs only the
+best to their end. A rung is ranked once all of it has finished, so the order of finishing decides nothing.
+"""
+
+import math
 from dataclasses import dataclass
 
 from fraud_models.models.plan import Search
 from fraud_models.trees.space import MAX_TREES, Settings, draw_settings
 from fraud_models.workdir.tables import Tables
+
+# Each rung's share of the trials, and how far they get: trees times learning rate, so a slow start is no loss.
+_RUNGS = ((1.0, 1.0), (0.25, 4.0), (0.08, math.inf))
+_MIN_SURVIVORS = 4
+_WHOLE_TRIAL = 12.0  # about how far a trial gets before it stops by itself
 
 
 @dataclass(frozen=True)
@@ -12,7 +22,7 @@ class Trial:
     number: int
     rung: int
     settings: Settings
-    max_trees: int = MAX_TREES
+    max_trees: int
 
 
 class SearchRun:
@@ -21,39 +31,37 @@ class SearchRun:
     def __init__(self, search: Search, tables: Tables) -> None:
         self._search, self.stage = search, search.stage(tables)
         self._folder = self.stage.folder / "trials"
-        saved = [
-            (self._folder / file.base_name).read_json()
-            for file in self._folder.files()
-            if file.extension == "json"
+        files = [self._folder / file.base_name for file in self._folder.files() if file.extension == "json"]
+        self._results = {
+            (result["rung"], result["number"]): result for result in (f.read_json() for f in files)
+        }
+        prunes = search.prunes and search.n_trials > 2 * _MIN_SURVIVORS
+        self._rungs = [
+            (min(max(round(share * search.n_trials), _MIN_SURVIVORS), search.n_trials), reach)
+            for share, reach in (_RUNGS if prunes else [(1.0, math.inf)])
         ]
-        self._results = {(result["rung"], result["number"]): result for result in saved}
 
     @property
-    def n_fits(self) -> int:
-        return self._search.n_trials
+    def n_fits_left(self) -> int:
+        return 0 if self.stage.done else sum(size for size, _ in self._rungs) - len(self._results)
 
     @property
-    def cost_in_trials(self) -> float:
-        return self._search.n_trials
-
-    @property
-    def n_finished(self) -> int:
-        return len(self._results)
+    def cost_in_whole_trials(self) -> float:
+        return sum(size * min(reach / _WHOLE_TRIAL, 1) for size, reach in self._rungs)
 
     def open_trials(self) -> list[Trial]:
         """The unfinished trials of the first unfinished rung. With none left, the search commits its result."""
         if self.stage.done:
             return []
-        trials = [Trial(n, 0, draw_settings(self._search.seed, n)) for n in range(self._search.n_trials)]
-        if unfinished := [trial for trial in trials if (trial.rung, trial.number) not in self._results]:
-            return unfinished
-        best = min(
-            trials, key=lambda trial: (-self._results[trial.rung, trial.number]["valid_ap"], trial.number)
-        )
+        ranked = list(range(self._search.n_trials))
+        for rung, (size, reach) in enumerate(self._rungs):
+            if unfinished := [number for number in ranked[:size] if (rung, number) not in self._results]:
+                return [self._trial(number, rung, reach) for number in unfinished]
+            ranked = sorted(
+                ranked[:size], key=lambda number: (-self._results[rung, number]["valid_ap"], number)
+            )
         self.stage.commit(
-            {},
-            best=self._results[best.rung, best.number],
-            trials=[self._results[key] for key in sorted(self._results)],
+            {}, best=self._results[rung, ranked[0]], trials=[r for _, r in sorted(self._results.items())]
         )
         return []
 
@@ -62,3 +70,7 @@ class SearchRun:
         result |= {"valid_ap": valid_ap, "n_trees": n_trees}
         (self._folder / f"{trial.rung}-{trial.number}.json").write_json(result)
         self._results[trial.rung, trial.number] = result
+
+    def _trial(self, number: int, rung: int, reach: float) -> Trial:
+        settings = draw_settings(self._search.seed, number)
+        return Trial(number, rung, settings, math.ceil(min(reach / settings["learning_rate"], MAX_TREES)))

@@ -24,6 +24,11 @@ def draw_settings(seed: int, trial: int) -> Settings:
     }
 
 
+def trial_seed(seed: int) -> int:
+    """Apart from the seeds of the final fits, or one of them would inherit the winning trial's luck."""
+    return seed + 2**30
+
+
 def lightgbm_parameters(settings: Settings, *, seed: int, n_threads: int) -> dict[str, Any]:
     return {
         **settings,

@@ -8,7 +8,7 @@ from fraud_models.models.scores import batches_to_score, score_files
 from fraud_models.trees.binning import Binned, bin_rows
 from fraud_models.trees.boosting import MODEL_FILE, Boosted, boost, grow
 from fraud_models.trees.search import Trial
-from fraud_models.trees.space import draw_settings
+from fraud_models.trees.space import draw_settings, trial_seed
 from fraud_models.workdir.tables import Tables
 
 _USUAL_TREES = 200
@@ -25,7 +25,11 @@ class TreeTrainer:
     def run_trial(self, search: Search, trial: Trial) -> Boosted:
         data = self._binned(search)
         return boost(
-            data, trial.settings, max_trees=trial.max_trees, seed=search.seed, n_threads=self._n_threads
+            data,
+            trial.settings,
+            max_trees=trial.max_trees,
+            seed=trial_seed(search.seed),
+            n_threads=self._n_threads,
         )
 
     def time_trials(self, search: Search, n_trials: int, seconds_each: float) -> float:
@@ -54,6 +58,6 @@ class TreeTrainer:
             {MODEL_FILE: fit.text().encode(), **score_files(margins)},
             model={"file": MODEL_FILE},
             settings=settings | {"n_trees": fit.n_trees},
-            history=[{"tree": tree, "valid_ap": ap} for tree, ap in enumerate(fit.history)],
+            history=[{"round": i, "valid_ap": ap} for i, ap in enumerate(fit.history)],
         )
         return fit

@@ -1,7 +1,8 @@
 """Shuffled training batches from tables of any size, in bounded memory."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from itertools import count as count_up
 
 import numpy as np
@@ -102,3 +103,20 @@ class WithFrauds:
         frauds = _Tap(self._frauds.endless(epoch))
         for genuine in self._genuine.epoch(epoch, max(batch_size - n_frauds, 1)):
             yield Batch.concatenate([genuine, *frauds.take(n_frauds)])
+
+
+def short_epochs(
+    whole_epoch: Callable[[int], Iterator[Batch]], n_steps: int
+) -> Callable[[int], Iterator[Batch]]:
+    """Epochs of `n_steps` that carry on where the last one ended, so that no row is left unseen for good.
+
+    They must be asked for in rising order, and each read to its end.
+    """
+    stream, position = chain.from_iterable(map(whole_epoch, count_up())), 0
+
+    def epoch(number: int) -> Iterator[Batch]:
+        nonlocal position
+        skipped, position = number * n_steps - position, (number + 1) * n_steps
+        return islice(stream, skipped, skipped + n_steps)
+
+    return epoch

@@ -1,0 +1,110 @@
+"""Quantile fit, transform and write, against Spark ML's QuantileDiscretizer and a plain copy.
+
+python -m benchmarks.quantiles [--rows N] [--features N] [--repeats N]
+
+All sides read one Parquet file and write a Delta table, in one Spark whose start is not timed.
+"""
+
+import argparse
+import tempfile
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from deltalake import DeltaTable
+from pyspark.ml.feature import QuantileDiscretizer
+from pyspark.sql import functions as F
+from scipy.special import ndtr
+
+from benchmarks.timing import Comparison, time_in_turns
+from benchmarks.workspace import configure
+from fraud_models.config.load import load_config
+from fraud_models.features.fit import fit_transform
+from fraud_models.selection.weights import Selection
+from fraud_models.sources.inputs import Inputs
+from fraud_models.workdir.location import Location
+from spark_jobs.build_tables import build_tables
+from spark_jobs.events import raw_column
+from spark_jobs.fit import draw_sample, raw_features
+from spark_jobs.session import spark_session
+from spark_jobs.write import Encoder, write_table
+
+N_BUCKETS = 1000
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--features", type=int, default=100)
+    parser.add_argument("--repeats", type=int, default=3)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        run(Path(folder), options.rows, options.features, options.repeats)
+
+
+def run(folder: Path, n_rows: int, n_features: int, repeats: int) -> None:
+    rng, names = np.random.default_rng(0), [f"x{i}" for i in range(n_features)]
+    columns = {name: rng.lognormal(sigma=1 + i % 3, size=n_rows) for i, name in enumerate(names)}
+    table = pa.table(
+        {"id": np.arange(n_rows), "label": (rng.random(n_rows) < 0.01).astype(np.int32), **columns}
+    )
+    config = load_config(configure(folder, table, {"label": "label", "id": "id"}))
+    outputs = {side: Location(folder / side) for side in ("ours", "peer", "copy")}
+
+    with spark_session(config.resources) as spark:
+        source = spark.read.parquet(config.data.source).withColumn("split", F.lit("train"))
+        fixed = {"_table": "cg", "_blocked": False, "_mature": True, "_time": 0}
+        events = source.select(
+            "id",
+            "label",
+            "split",
+            F.xxhash64("id").alias("_key"),
+            *(F.lit(value).alias(column) for column, value in fixed.items()),
+            *(F.col(name).alias(raw_column(i)) for i, name in enumerate(names)),
+        )
+
+        def ours() -> None:
+            sample = raw_features(draw_sample(events, n_rows, n_features), names)
+            transform, _ = fit_transform(sample, config.data, typed=True)
+            write_table(
+                Encoder(config.data, names, transform, Selection("none", 1)).encode(events), outputs["ours"]
+            )
+
+        def peer() -> None:
+            buckets = [f"bucket_{name}" for name in names]
+            model = QuantileDiscretizer(numBuckets=N_BUCKETS, inputCols=names, outputCols=buckets).fit(source)
+            write_table(model.transform(source).drop(*names), outputs["peer"])
+
+        def copy() -> None:
+            write_table(source, outputs["copy"])
+
+        def whole_job() -> None:
+            with redirect_stdout(StringIO()):
+                build_tables(spark, config, Inputs.open(config))
+
+        for side in (copy, ours, peer):
+            side()
+        check_ranks(outputs, names)
+        ours_s, peer_s, copy_s, job_s = time_in_turns([ours, peer, copy, whole_job], repeats)
+    shape = f"{n_rows:,} rows x {n_features}"
+    print(Comparison(f"Quantile fit, transform and write, {shape}", "QuantileDiscretizer", ours_s, peer_s, 4))
+    print(Comparison("The same against a plain copy", "the copy", ours_s, copy_s, 0.5))
+    print(Comparison("The whole table job, with checks and shuffle", "QuantileDiscretizer", job_s, peer_s))
+
+
+def check_ranks(outputs: dict[str, Location], names: list[str]) -> None:
+    ours, peer = (pa.table(DeltaTable(outputs[side].uri).scan()).sort_by("id") for side in ("ours", "peer"))
+    gaps = (
+        np.abs(ndtr(ours[n].to_numpy()) - (peer[f"bucket_{n}"].to_numpy() + 0.5) / N_BUCKETS) for n in names
+    )
+    mean, largest = np.max([(gap.mean(), gap.max()) for gap in gaps], axis=0)
+    print(
+        f"Gap between the two sides' ranks: mean {mean:.4f} in the worst column, {largest:.4f} in the worst cell"
+    )
+    assert mean <= 0.002
+
+
+if __name__ == "__main__":
+    main()

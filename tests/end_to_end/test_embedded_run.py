@@ -1,0 +1,148 @@
+"""`tabfraud` as a laptop's user starts it, with engines of its own."""
+
+import ipaddress
+import json
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import pandas as pd
+import psutil
+import pyarrow.parquet as pq
+import pytest
+
+from fraud_models.models.registry import PAPER_MODELS
+from tests.support import ROLES, TABFRAUD, configure, simulated, tabfraud
+
+
+@dataclass
+class Watched:
+    status: int = 0
+    printed: str = ""
+    family: set = field(default_factory=set)
+    listeners: set = field(default_factory=set)  # (program, address)
+
+    def survivors(self):
+        deadline = time.monotonic() + 10
+        while (alive := [p for p in self.family if is_alive(p)]) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return alive
+
+
+def is_alive(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def watch(folder, *arguments, stop_at=None, stop_with=None):
+    """Notes every process that the command starts and where it listens. `stop_at` is a process's name."""
+    watched = Watched()
+    with (folder / "printed").open("w+") as printed:
+        command = subprocess.Popen([TABFRAUD, *arguments], cwd=folder, stdout=printed, stderr=printed)
+        deadline = time.monotonic() + 500
+        while command.poll() is None:
+            if time.monotonic() > deadline:
+                command.kill()
+            with suppress(psutil.Error):
+                watched.family.update(psutil.Process(command.pid).children(recursive=True))
+            names = {}
+            for process in watched.family:
+                with suppress(psutil.Error):
+                    names[process.pid] = process.name()
+            for socket in psutil.net_connections("tcp"):
+                if socket.status == psutil.CONN_LISTEN and socket.pid in names:
+                    watched.listeners.add((names[socket.pid], socket.laddr.ip))
+            if stop_at and any(name.startswith(stop_at) for name, _ in watched.listeners):
+                command.send_signal(stop_with)
+                stop_at = None
+            time.sleep(0.5)
+        printed.seek(0)
+        watched.status, watched.printed = command.returncode, printed.read()
+    return watched
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("embedded") / "with space"
+    folder.mkdir()
+    rows = simulated(n_rows=1500, n_features=5, fraud_rate=0.15, block_rate=0.1, cg_rate=0.4)
+    pq.write_table(rows.drop_columns("true_fraud"), folder / "traffic.parquet")
+    cut_down = {"seeds": 1, "search": {"trials": 3}, "pretrain": {"epochs": 1}, "finetune": {"epochs": 1}}
+    configure(folder, ROLES, preset="paper", resources={"cpus": 2, "workers": 2}, **cut_down)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def runs(folder):
+    """Interrupted in Spark, killed in Ray, and then left to finish."""
+    return [
+        watch(folder, "run", "run.yaml", stop_at="java", stop_with=signal.SIGINT),
+        watch(folder, "run", "run.yaml", stop_at="ray::Li", stop_with=signal.SIGKILL),
+    ]
+
+
+@pytest.fixture(scope="module")
+def finished_run(folder, runs):
+    assert not (folder / "run/results.json").exists()
+    runs[-1].survivors()
+    watched = watch(folder, "run", "run.yaml")
+    assert watched.status == 0, watched.printed
+    return watched
+
+
+def test_the_engines_stop_with_the_command(runs, finished_run):
+    assert [run.status for run in runs] == [130, -signal.SIGKILL]
+    assert "Traceback" not in runs[0].printed
+    assert [run.survivors() for run in (*runs, finished_run)] == [[], [], []]
+
+
+def test_the_engines_listen_on_loopback_only(runs, finished_run):
+    listeners = set.union(*(run.listeners for run in (*runs, finished_run)))
+    assert {"java", "raylet", "gcs_server", "ray::RayTrain"} <= {name[:13] for name, _ in listeners}
+    outside = [
+        (name, ip)
+        for name, ip in listeners
+        if not ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback
+    ]
+    assert outside == []
+
+
+def test_all_nine_rows_of_table_2_run(folder, finished_run):
+    results = json.loads((folder / "run/results.json").read_text())
+    assert [model["name"] for model in results["models"]] == list(PAPER_MODELS)
+    assert len(results["models"]) == 9
+    assert all(0 < model["test_ap"] <= 1 for model in results["models"])
+    assert results["selection"]["method"] == "paper"
+    assert finished_run.printed.endswith(f"Report: {folder}/run/report.html\n")
+
+
+def test_a_finished_run_starts_no_engine_and_its_model_scores_new_rows(folder, finished_run):
+    again = watch(folder, "run", "run.yaml")
+    assert (again.status, again.listeners) == (0, set())
+    new = simulated(n_rows=2000, n_features=5, fraud_rate=0.15, seed=1).to_pandas()
+    new.drop(columns=["is_fraud", "in_cg", "was_blocked", "ts"]).to_csv(folder / "new.csv", index=False)
+    assert tabfraud("score", "run/model", "new.csv", "-o", "scores.csv", cwd=folder).returncode == 0
+    scores = pd.read_csv(folder / "scores.csv")
+    assert scores.txn.tolist() == new.txn.tolist()
+    assert scores.score[new.true_fraud == 1].mean() > scores.score[new.true_fraud == 0].mean()
+
+
+def test_a_study_runs_on_ray(folder, finished_run):
+    done = tabfraud(
+        "study", "run.yaml", "--set", "models=[lgbm-cg]", "--set", "study.shares=[0.5]", cwd=folder
+    )
+    assert done.returncode == 0, done.stderr
+    (model,) = json.loads((folder / "run/study.json").read_text())["models"]
+    assert [point["share"] for point in model["points"]] == [0.5, 1.0]
+
+
+def test_more_workers_than_exist_is_an_error_from_the_job(folder, finished_run):
+    done = tabfraud(
+        "finetune", "run.yaml", "--set", "finetune.epochs=2", "--set", "resources.workers=3", cwd=folder
+    )
+    assert done.returncode == 2
+    assert "room for 2" in done.stderr
+    assert "Traceback" not in done.stderr

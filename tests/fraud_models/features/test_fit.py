@@ -1,0 +1,134 @@
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy.stats import norm, rankdata
+from sklearn.preprocessing import QuantileTransformer
+
+from fraud_models.config.schema import Data
+from fraud_models.errors import InputError
+from fraud_models.features.fit import MAX_CATEGORIES, fit_transform, safe_names
+from fraud_models.features.transform import MISSING_CODE, OTHER_CODE, FeatureTransform
+
+
+def fit(values, *, typed=True, **settings):
+    return fit_transform(
+        pa.record_batch({"x": values}), Data(source="s", label="y", **settings), typed=typed
+    )[0]
+
+
+def numbers(transform, values):
+    return transform.apply(pa.record_batch({"x": values}))[0][:, 0]
+
+
+def codes(transform, values):
+    return transform.apply(pa.record_batch({"x": values}))[1][:, 0].tolist()
+
+
+def test_ranks_equal_scikit_learns():
+    values = np.random.default_rng(0).lognormal(size=20_000)
+    reference = QuantileTransformer(subsample=None).fit_transform(values[:, None])[:, 0]
+    assert np.abs(norm.cdf(numbers(fit(values), values)) - reference).max() < 0.001
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_tied_values_get_their_mid_rank_and_order_is_kept(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.poisson(rng.uniform(0.05, 20), 3000).astype(float)
+    transform = fit(values)
+    np.testing.assert_allclose(
+        numbers(transform, values), norm.ppf((rankdata(values) - 0.5) / 3000), atol=1e-5
+    )
+    assert np.all(np.diff(numbers(transform, np.sort(rng.normal(0, 30, 500)))) >= 0)
+
+
+def test_a_column_that_is_nearly_all_zero_keeps_its_other_values_apart():
+    rare = np.arange(1.0, 51)
+    scores = numbers(fit(np.concatenate([np.zeros(99_950), rare])), np.append(0, rare))
+    assert abs(scores[0]) < 0.01
+    assert np.all(np.diff(scores) > 0)
+
+
+@pytest.mark.parametrize("seen", [[1.0, 2.0, 3.0], [5.0, 5.0], [float("nan")], [float("inf"), 1.0]])
+def test_missing_stays_missing_and_all_else_is_finite(seen):
+    scores = numbers(fit(seen), [None, float("nan"), float("inf"), -float("inf"), 1e300, 2.0])
+    assert np.isnan(scores).tolist() == [True, True, False, False, False, False]
+    assert np.abs(scores[2:]).max() < 6
+
+
+def test_rare_and_unseen_categories_share_a_code_and_missing_has_its_own():
+    transform = fit(["a"] * 9 + ["b"] * 5 + ["rare"])
+    assert codes(transform, ["a", " b", "rare", "new", None, "?"]) == [
+        2,
+        3,
+        *[OTHER_CODE] * 2,
+        *[MISSING_CODE] * 2,
+    ]
+
+
+def test_the_vocabulary_is_capped():
+    assert len(fit([f"c{i}" for i in range(1500)] * 5).categorical[0].vocabulary) == MAX_CATEGORIES
+
+
+def test_a_category_is_the_same_in_every_type():
+    transform = fit([7, 12345678901] * 5, categorical=["x"])
+    assert codes(transform, [7.0, 12345678901.0]) == codes(transform, ["7.0", "12345678901"]) == [3, 2]
+    flags = fit([True] * 6 + [False] * 5)
+    assert codes(flags, ["TRUE", " no"]) == codes(flags, [1, 0]) == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("texts", "settings"),
+    [
+        (["1200.5", " 3 ", "NA", "-2e0"], {}),
+        (["1.200,5", "3", "", "-2,0"], {"decimal": ","}),
+        (["1,200.5", "3", "null", "-2"], {"decimal": "."}),
+        (["1200.5%", "3 %", "?", "-2%"], {"units": ["%"]}),
+        (["1200.5", "3", "-999.0", "-2"], {"missing": ["-999"]}),
+    ],
+)
+def test_numbers_as_text_equal_the_numbers(texts, settings):
+    clean = [1200.5, 3, None, -2]
+    assert fit(texts, typed=False, **settings).numerical == fit(clean).numerical
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (["1.5", "2", "oops"], "'oops'.*data.missing"),
+        (["1,5", "2,25", "3"], "'1,5'.*data.decimal"),
+        (["83.7%", "1%"], "'83.7%'.*data.units"),
+        (["-"] * 100 + [str(i) for i in range(20)], "'-'.*data.missing"),
+    ],
+)
+def test_a_numeric_column_never_silently_becomes_categories(texts, message):
+    with pytest.raises(InputError, match=f"'x'.*{message}"):
+        fit(texts, typed=False)
+
+
+@pytest.mark.parametrize(
+    ("texts", "typed"),
+    [(["01234", "90210"], False), (["10.0.0.1", "10.0.0.2"], False), (["5411", "5812"], True)],
+)
+def test_codes_that_look_like_numbers_are_categories(texts, typed):
+    assert fit(texts, typed=typed).categorical
+
+
+def test_times_and_lists_are_left_out():
+    sample = pa.record_batch({"x": [1.0], "born": ["1980-02-03"], "tags": [["a"]]})
+    transform, left_out = fit_transform(sample, Data(source="s", label="y"), typed=True)
+    assert (transform.names, list(left_out)) == (["x"], ["born", "tags"])
+
+
+def test_json_gives_back_the_same_transform():
+    sample = pa.record_batch({"x": np.arange(20.0), "c": ["a", "b"] * 10})
+    transform = fit_transform(sample, Data(source="s", label="y", missing=["-1"]), typed=True)[0]
+    assert FeatureTransform.from_json(json.loads(json.dumps(transform.to_json()))) == transform
+
+
+def test_column_names_become_distinct_and_safe():
+    names = ["a b", "a_b", "A,B", "Weight", "_key", "größe", "金额", "类别"]
+    assert list(safe_names(names).values()) == [
+        "a_b", "a_b_2", "A_B_3", "Weight_2", "key", "groe", "feature", "feature_2",
+    ]  # fmt: skip

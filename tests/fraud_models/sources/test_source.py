@@ -1,0 +1,94 @@
+import gzip
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import write_deltalake
+
+from fraud_models.errors import InputError
+from fraud_models.sources.output import write_table
+from fraud_models.sources.source import Source
+from fraud_models.workdir.location import Location
+
+CLEAN = "id,amount,note\n007,1.5,a\n#8,,b\n9,3,c\n"
+EXPECTED = {"id": ["007", "#8", "9"], "amount": ["1.5", None, "3"], "note": ["a", "b", "c"]}
+
+
+def read(path, **options):
+    return pa.Table.from_batches(Source.open(str(path), **options).batches()).to_pydict()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        *(CLEAN.replace(",", separator) for separator in ";\t|"),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n9", "\n\n,,\n9") + "\n\n",
+        "Export of May\n" + CLEAN,
+        "Export of May,,\n,,\n" + CLEAN,
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("amount", '" amount "'),
+    ],
+)
+def test_csv_as_people_save_it_equals_the_clean_file(tmp_path, text):
+    (tmp_path / "t [1].csv").write_bytes(text.encode())
+    assert read(tmp_path / "t [1].csv") == EXPECTED
+
+
+def test_gzip_parquet_and_delta_hold_the_same_rows(tmp_path):
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    pq.write_table(pa.table(EXPECTED), tmp_path / "t.parquet")
+    write_deltalake(tmp_path / "delta", pa.table(EXPECTED))
+    assert [read(tmp_path / name) for name in ("t.csv.gz", "t.parquet", "delta")] == [EXPECTED] * 3
+
+
+def test_another_encoding_needs_its_setting(tmp_path):
+    (tmp_path / "t.csv").write_bytes("a,b\nZürich,1\n".encode("latin-1"))
+    with pytest.raises(InputError, match=r"data\.encoding"):
+        read(tmp_path / "t.csv")
+    assert read(tmp_path / "t.csv", encoding="latin-1")["a"] == ["Zürich"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", b"", "empty"),
+        ("t.csv", b"a,b,a\n1,2,3\n", "two columns named 'a'"),
+        ("t.csv", b"a,b,c\n1,2,3\n4,5\n6,7,8\n", "as many fields"),
+        ("t.csv", b"a,b,c\n1,2,3\n4,5,6,7\n6,7,8\n", "as many fields"),
+        ("t.csv", b"PK\x03\x04\x14\x00\xff\xfe\x08", "workbook"),
+        ("t.parquet", b"not parquet", "Cannot read"),
+        ("t.xlsx", b"", "extension"),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / name)
+
+
+def test_the_version_follows_the_content(tmp_path):
+    versions = set()
+    for _ in range(2):
+        write_deltalake(tmp_path / "delta", pa.table(EXPECTED), mode="append")
+        versions |= {Source.open(str(tmp_path / "delta")).version for _ in range(2)}
+    assert len(versions) == 2
+
+
+def test_csv_output_holds_no_formula(tmp_path):
+    batch = pa.record_batch({"=id": ["=1+1", "@x", "-5", "plain"]})
+    write_table(Location(tmp_path / "o.csv"), batch.schema, [batch])
+    assert (tmp_path / "o.csv").read_text().split() == ['"\'=id"', '"\'=1+1"', '"\'@x"', '"-5"', '"plain"']
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    def batches():
+        yield pa.record_batch({"a": [1]})
+        raise InputError("bad row")
+
+    (tmp_path / "o.csv").write_text("old")
+    with pytest.raises(InputError):
+        write_table(Location(tmp_path / "o.csv"), pa.schema({"a": pa.int64()}), batches())
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("o.csv", "old")]
