@@ -55,7 +55,7 @@ class Notation:
         """float64, NaN where missing. Text that is not a number is an error."""
         if is_text(column.type):
             numerals = self.numerals(column)
-            wrong = column.filter(pc.invert(pc.match_substring_regex(numerals, NUMBER)))
+            wrong = column.cast(pa.string()).filter(pc.invert(pc.match_substring_regex(numerals, NUMBER)))
             if len(wrong):
                 raise not_a_number(name, wrong[0].as_py())
             column = numerals
