@@ -8,6 +8,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from fraud_models.networks.folded_attention import fold_attention
 from fraud_models.objectives.supervised import Supervised
 
 
@@ -34,7 +35,7 @@ def to_onnx(supervised: Supervised) -> bytes:
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.simplefilter("ignore", torch.jit.TracerWarning)
         torch.onnx.export(
-            _Margin(copy.deepcopy(supervised)).cpu().eval(),
+            fold_attention(_Margin(copy.deepcopy(supervised)).cpu()).eval(),
             example,
             buffer,  # type: ignore[arg-type]
             input_names=["numbers", "categories"],
