@@ -61,10 +61,9 @@ def precise_above(rows: Labelled, target: float) -> float:
     Without that margin, the search would stop wherever noise happened to flatter the validation rows.
     """
     order = np.argsort(-rows.probability, kind="stable")
-    probability, weight = rows.probability[order], rows.weight[order]
-    flagged = np.cumsum(weight)
-    precision = np.cumsum(weight * rows.label[order]) / flagged
-    n_effective = flagged**2 / np.cumsum(weight**2)
-    precise = precision - target >= np.sqrt(target * (1 - target) / n_effective)
+    probability, weight, excess = rows.probability[order], rows.weight[order], rows.label[order] - target
+    # The first is right where weights differ by label, and the second where few rows show no spread yet.
+    variance = np.maximum(np.cumsum((weight * excess) ** 2), np.cumsum(weight**2) * target * (1 - target))
+    precise = np.cumsum(weight * excess) >= np.sqrt(variance)
     cuts = np.flatnonzero(precise[:-1] & (probability[:-1] > probability[1:]))
     return float(np.nextafter(probability[cuts[-1]], 0)) if len(cuts) else 1.0

@@ -1,0 +1,41 @@
+from itertools import permutations
+
+import numpy as np
+
+from fraud_models.bundle.reasons import contributions, top_features
+from tests.fraud_models.bundle.kept import ROWS
+
+
+def pairwise(numbers, codes):
+    x = np.nan_to_num(numbers, nan=-1)
+    return 2 * x[:, 0] + x[:, 0] * x[:, 1] + np.maximum(x[:, 1], x[:, 2]) + x[:, 2] * (codes[:, 0] == 2)
+
+
+def test_contributions_are_shapley_values_when_features_act_in_pairs():
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([rng.normal(size=(40, 3)), rng.integers(3, size=40)]).astype(np.float32)
+    rows[::5, 1] = rows[::7, 2] = np.nan
+    typical = np.array([0.3, np.nan, 0, 1], np.float32)
+    shapley = np.zeros(rows.shape)
+    for order in permutations(range(4)):
+        mixed = np.tile(typical, (len(rows), 1))
+        for feature in order:
+            before = pairwise(mixed[:, :3], mixed[:, 3:])
+            mixed[:, feature] = rows[:, feature]
+            shapley[:, feature] += (pairwise(mixed[:, :3], mixed[:, 3:]) - before) / 24
+    found = contributions(pairwise, rows[:, :3], rows[:, 3:].astype(np.int32), typical)
+    np.testing.assert_allclose(found, shapley, atol=1e-5)
+
+
+def test_only_features_that_raised_the_score_are_reasons():
+    assert top_features(np.array([[1.0, 4, 2, 3], [-1, 0, 2, -3]])).tolist() == [[1, 3, 2], [2, -1, -1]]
+    assert top_features(np.array([[1.0]])).tolist() == [[0, -1, -1]]
+
+
+def test_reasons_come_with_their_raw_values(bundle):
+    decided = bundle.decide(ROWS, reasons=True).to_pylist()
+    assert sum(row["reason_2"] is not None for row in decided) > 10
+    for i, row in enumerate(decided):
+        for rank in "123":
+            name = row[f"reason_{rank}"]
+            assert row[f"value_{rank}"] == (name and ROWS[name][i].cast("string").as_py())

@@ -1,0 +1,47 @@
+"""The transform's fast paths, against np.interp and against each other."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from fraud_models.features.fit import fit_quantiles
+from fraud_models.features.parsing import Notation
+from fraud_models.features.transform import Categorical, FeatureTransform, Numerical, as_float32
+
+DRAWS = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "every magnitude": lambda rng, n: rng.choice([-1, 1], n) * 10 ** rng.uniform(-45, 38, n),
+    "a tight cluster and a far zero": lambda rng, n: (1e6 + rng.normal(0, 50, n)) * (rng.random(n) < 0.9),
+    "counts with both zeros": lambda rng, n: rng.poisson(2, n) * rng.choice([-1.0, 1.0], n),
+    "constant": lambda rng, n: np.full(n, -3.0),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_columns_and_rows_interpolate_as_numpy_does(name):
+    rng = np.random.default_rng(0)
+    feature = Numerical("x", "x", *fit_quantiles(DRAWS[name](rng, 5000)))
+    knots = np.float32(feature.knots)
+    neighbours = [np.nextafter(knots, np.float32(end)) for end in (-np.inf, np.inf)]
+    odd = [np.nan, -np.nan, np.inf, -np.inf, 1e300, 0.0, -0.0]
+    values = np.concatenate(
+        [odd, rng.permutation(np.concatenate([knots, *neighbours])), DRAWS[name](rng, 20_000)]
+    )
+    expected = np.where(
+        np.isnan(values), np.nan, np.interp(as_float32(values), feature.knots, feature.scores)
+    )
+    whole = feature.apply(values)
+    np.testing.assert_allclose(whole, expected, atol=1e-6)
+    for n_rows in (0, 1, 50):
+        np.testing.assert_array_equal(feature.apply(values[:n_rows]), whole[:n_rows])
+    transform = FeatureTransform([feature] * 3, [], Notation())
+    by_row = np.concatenate([transform.apply_row({"x": value})[0] for value in values[:1500]])
+    np.testing.assert_array_equal(by_row, np.tile(whole[:1500, None], 3), strict=True)
+
+
+def test_a_row_spells_categories_as_a_table_does():
+    transform = FeatureTransform([], [Categorical("c", "c", ["a", "7", "1", "0.5", "9"])], Notation(("9",)))
+    values = ["a", " a", "A", 7, 7.0, "7.0", True, "Yes", False, 0.5, 9, "9.0", None, "n/a", np.nan]
+    by_row = [transform.apply_row({"c": value})[1].item() for value in values]
+    assert by_row == [2, 2, 1, 3, 3, 3, 4, 4, 1, 5, 0, 6, 0, 0, 0]
+    assert by_row == [transform.apply(pa.record_batch({"c": [value]}))[1].item() for value in values]
