@@ -67,10 +67,8 @@ def main() -> None:
         accuracy, n_epochs = accuracy_on_test(table, seed)
         accuracies.append(accuracy)
         print(f"seed {seed}: test accuracy {accuracy:.4f} after {n_epochs} epochs", flush=True)
-    gap = np.mean(accuracies) - PUBLISHED
-    print(
-        f"mean {np.mean(accuracies):.4f}, published {PUBLISHED}: {'within' if abs(gap) <= TOLERANCE else 'beyond'} {TOLERANCE}"
-    )
+    verdict = "within" if abs(np.mean(accuracies) - PUBLISHED) <= TOLERANCE else "beyond"
+    print(f"mean {np.mean(accuracies):.4f}, published {PUBLISHED}: {verdict} {TOLERANCE}")
 
 
 if __name__ == "__main__":

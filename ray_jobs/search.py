@@ -7,6 +7,7 @@ from typing import Any
 
 from ray import tune
 from ray.tune.logger import JsonLoggerCallback, TBXLoggerCallback
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from fraud_models.errors import TabfraudError
@@ -55,8 +56,9 @@ class LightGBMTrial(tune.Trainable):
 class _Rungs(Searcher):
     """Offers whatever can run now. While one search waits for its rung to end, the next one's trials run."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, n_actors: int) -> None:
         super().__init__(metric="valid_ap", mode="max")
+        self._n_actors = n_actors
         self._fits = plan.pending(Boosting)
         self._names = {work.search: model for work, model in reversed(self._fits.items())}
         self._runs = {work.search: SearchRun(work.search, plan.tables) for work in self._fits}
@@ -77,7 +79,7 @@ class _Rungs(Searcher):
 
     def suggest(self, trial_id: str) -> dict[str, Any] | None:
         for search, tasks in self._waiting.items():
-            if tasks:
+            if tasks and len(self._running) < self._n_actors:
                 task = self._running[trial_id] = tasks.pop(0)
                 settings = (
                     task.trial.settings
@@ -102,6 +104,16 @@ class _Rungs(Searcher):
         return {}
 
 
+class _NewestFirst(FIFOScheduler):
+    """Gives a free actor the newest trial. An older one has its own actor starting, which Tune would cancel:
+    with trials shorter than an actor's start, the first actor would be the only one ever."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        return next(
+            (trial for trial in reversed(tune_controller.get_trials()) if trial.status == trial.PENDING), None
+        )
+
+
 class _TensorBoard(TBXLoggerCallback):
     def _try_log_hparams(self, trial: Any, result: dict[str, Any]) -> None:
         trial.evaluated_params = {key: value for key, value in trial.config.items() if key != "task"}
@@ -117,17 +129,18 @@ def run_searches(plan: Plan) -> None:
     n_actors = sum(cpus // n_threads for cpus in machines)
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(n_actors)
 
-    rungs = _Rungs(plan)
+    rungs = _Rungs(plan, n_actors)
     storage = Location(plan.config.workdir) / "tune"
     name = f"search-{fingerprint(tables.fingerprint, list(plan.work(Boosting)))}"
     say("note", f"The trials' settings and metrics: tensorboard --logdir {storage / name}")
     trainable = tune.with_parameters(LightGBMTrial, tables=tables, n_threads=n_threads)
     trainable = tune.with_resources(trainable, {"cpu": n_threads})
-    trainable.__name__ = LightGBMTrial.__name__  # what the dashboard calls the actors and their tasks
+    trainable.__qualname__ = LightGBMTrial.__name__  # what the dashboard calls the actors and their tasks
     results = tune.Tuner(
         trainable,
         tune_config=tune.TuneConfig(
             search_alg=rungs,
+            scheduler=_NewestFirst(),
             num_samples=rungs.n_tasks,
             reuse_actors=True,
             trial_name_creator=lambda trial: trial.config["task"].name,

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 BundleFolder = Annotated[str, Argument(help="A model bundle, such as WORKDIR/model.")]
 Table = Annotated[str, Argument(metavar="INPUT", help="A Delta table, Parquet or CSV.")]
-Encoding = Annotated[str, Option(help="Of a CSV input: utf-8, utf-16 or latin-1.")]
+Encoding = Annotated[str, Option(help="Of a CSV input, such as cp1252.")]
 
 
 def score(

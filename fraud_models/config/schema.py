@@ -80,7 +80,7 @@ class Data(Section):
     missing: Texts = ()
     decimal: Literal[".", ","] | None = None
     units: Texts = ()
-    encoding: Literal["utf-8", "utf-16", "latin-1"] = "utf-8"
+    encoding: str = "utf-8"
     duplicate_ids: Literal["refuse", "keep"] = "refuse"
 
     @model_validator(mode="after")

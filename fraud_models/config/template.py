@@ -44,6 +44,7 @@ _OTHER_KEYS = {
     "models": (f"[{', '.join(DEFAULT_MODELS)}]", ""),
     "seeds": ("3", ""),
     "search": ("{trials: 100}", ""),
+    "decisions": ("{review_budget: 0.01}", "the share of traffic that analysts can review"),
 }
 
 

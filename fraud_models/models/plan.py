@@ -1,6 +1,5 @@
 """The work that a configuration asks for, as stages. Every job derives the same plan, and does its part."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -10,8 +9,10 @@ from fraud_models.models.evaluation import evaluation_rows, rows_of
 from fraud_models.models.registry import (
     BASELINE,
     DEFAULT_MODELS,
+    DEFAULT_STUDY_MODELS,
     MODELS,
     PAPER_MODELS,
+    PAPER_STUDY_MODELS,
     Network,
     RowSet,
     Trees,
@@ -110,7 +111,8 @@ class Plan:
 
     @staticmethod
     def of(config: Config, tables: Tables) -> "Plan":
-        names = model_names(config, tables)
+        usual = PAPER_MODELS if config.paper else DEFAULT_MODELS
+        names = config.models or [name for name in usual if name != BASELINE or tables.has_rows("cg")]
         return Plan(
             config, tables, [_fit(config, tables, n, seed) for n in names for seed in config.run_seeds]
         )
@@ -124,7 +126,7 @@ class Plan:
             )
         fits = [
             _fit(config, tables, name, seed, Subset(share, seed) if share < 1 else None)
-            for name in model_names(config, tables)
+            for name in config.models or (PAPER_STUDY_MODELS if config.paper else DEFAULT_STUDY_MODELS)
             for share in config.study.all_shares
             for seed in config.run_seeds
         ]
@@ -149,13 +151,6 @@ class Plan:
 
     def pending(self, kind: type[W]) -> dict[W, str]:
         return {work: model for work, model in self.work(kind).items() if not work.stage(self.tables).done}
-
-
-def model_names(config: Config, tables: Tables) -> Iterable[str]:
-    if config.models:
-        return config.models
-    names = PAPER_MODELS if config.paper else DEFAULT_MODELS
-    return [name for name in names if name != BASELINE or tables.has_rows("cg")]
 
 
 def _fit(config: Config, tables: Tables, name: str, seed: int, subset: Subset | None = None) -> Fit:

@@ -38,6 +38,8 @@ for _size in get_args(Size):
 BASELINE = "lgbm-cg"
 DEFAULT_MODELS = ("lgbm-cg", "lgbm-pooled", "lgbm-sr", "ft-small-ssl")
 PAPER_MODELS = tuple(name for name in MODELS if not name.startswith("ft-small"))
+DEFAULT_STUDY_MODELS = ("lgbm-cg", "ft-small", "ft-small-ssl")
+PAPER_STUDY_MODELS = ("lgbm-cg", "ft-large", "ft-large-ssl")  # Figure 3
 
 
 def check_model_name(name: str) -> str:

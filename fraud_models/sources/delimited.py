@@ -91,6 +91,10 @@ def _layout(head: list[str], separator: str) -> _Layout | None:
 def _explained(file: Location, encoding: str) -> Iterator[None]:
     try:
         yield
+    except LookupError:
+        raise InputError(
+            f"There is no encoding {encoding!r}. Usual ones are utf-8, utf-16 and cp1252."
+        ) from None
     except (UnicodeError, pa.ArrowInvalid, csv.Error) as error:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             fix = f"It is not {encoding} text. Set data.encoding or, if it is a workbook, export it as CSV."

@@ -49,10 +49,10 @@ class Head:
     def __init__(self, folder):
         self.environment = os.environ | loopback_environment(folder / "home")
         self.environment["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
-        port = free_port()
+        port, self.gcs_port = free_port(), free_port()
         self.address = f"http://127.0.0.1:{port}"
         options = [
-            f"--port={free_port()}",
+            f"--port={self.gcs_port}",
             f"--dashboard-port={port}",
             f"--temp-dir={folder}",
             "--num-cpus=2",
@@ -170,6 +170,7 @@ def test_trials_show_in_the_dashboard_and_each_has_a_tensorboard_log(plan, logs,
     assert len(steps) == len(names) + len(plan.work(Boosting))
     trial_actors = {actor["actor_id"] for actor in head.get("actors") if "LightGBMTrial" in str(actor)}
     assert {task["actor_id"] for task in steps} <= trial_actors
+    assert len({task["actor_id"] for task in steps}) >= 2  # both cores took part
     (folder,) = Path(plan.config.workdir, "tune").iterdir()
     assert f"tensorboard --logdir {folder}" in logs["tune"]
     assert head.address in logs["tune"]
@@ -207,3 +208,10 @@ def test_two_workers_score_every_row_in_order(plan, logs, alone):
             np.testing.assert_allclose(
                 *(read_scores(work.stage(t), split) for t in (plan.tables, alone)), atol=0.02
             )
+
+
+def test_the_command_uses_a_configured_cluster(plan, logs, head, config_file):
+    settings = [f"resources.ray_address=127.0.0.1:{head.gcs_port}", "models=[lgbm-pooled]", "search.trials=2"]
+    n_actors = len(head.get("actors"))
+    run([BIN / "tabfraud", "tune", config_file, *(f"--set={s}" for s in settings)], head.environment)
+    assert len(head.get("actors")) > n_actors

@@ -1,5 +1,6 @@
 import os
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -91,7 +92,7 @@ def test_a_second_command_in_the_same_work_directory_is_refused(command, finishe
 
 
 def test_a_dry_run_lists_the_work_left_and_trains_nothing(command, finished):
-    stages = set(os.listdir(f"{finished.config.workdir}/stages"))
+    stages = set(Path(finished.config.workdir, "stages").iterdir())
     status, printed = command(
         f"run {finished.config.workdir}/../run.yaml --dry-run --set models=[lgbm-cg,lgbm-sr,ft-base-dml] "
         "--set search.trials=7 --set pretrain.epochs=100000"
@@ -99,7 +100,7 @@ def test_a_dry_run_lists_the_work_left_and_trains_nothing(command, finished):
     assert status == 0
     assert "7 trials" in printed
     assert "days. Early stopping" in printed or "hours. Early stopping" in printed
-    assert set(os.listdir(f"{finished.config.workdir}/stages")) == stages
+    assert set(Path(finished.config.workdir, "stages").iterdir()) == stages
 
 
 def test_a_message_survives_an_engines_log(capsys):
