@@ -29,3 +29,6 @@ bench: setup
 	$(BIN)/python -m benchmarks.triplet_loss
 	$(BIN)/python -m benchmarks.quantiles
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.ray_throughput
+	$(BIN)/python -m benchmarks.scoring
+	$(BIN)/python -m benchmarks.commands

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from deltalake import DeltaTable
 from pyspark.ml.feature import QuantileDiscretizer
 from pyspark.sql import functions as F
 from scipy.special import ndtr
@@ -24,6 +23,7 @@ from fraud_models.config.load import load_config
 from fraud_models.features.fit import fit_transform
 from fraud_models.selection.weights import Selection
 from fraud_models.sources.inputs import Inputs
+from fraud_models.sources.source import Source
 from fraud_models.workdir.location import Location
 from spark_jobs.build_tables import build_tables
 from spark_jobs.events import raw_column
@@ -69,7 +69,8 @@ def run(folder: Path, n_rows: int, n_features: int, repeats: int) -> None:
             sample = raw_features(draw_sample(events, n_rows, n_features), names)
             transform, _ = fit_transform(sample, config.data, typed=True)
             write_table(
-                Encoder(config.data, names, transform, Selection("none", 1)).encode(events), outputs["ours"]
+                Encoder(config.data, names, transform, {"train": Selection("none", 1)}).encode(events),
+                outputs["ours"],
             )
 
         def peer() -> None:
@@ -95,7 +96,10 @@ def run(folder: Path, n_rows: int, n_features: int, repeats: int) -> None:
 
 
 def check_ranks(outputs: dict[str, Location], names: list[str]) -> None:
-    ours, peer = (pa.table(DeltaTable(outputs[side].uri).scan()).sort_by("id") for side in ("ours", "peer"))
+    ours, peer = (
+        pa.Table.from_batches(Source.open(outputs[side].uri).batches()).sort_by("id")
+        for side in ("ours", "peer")
+    )
     gaps = (
         np.abs(ndtr(ours[n].to_numpy()) - (peer[f"bucket_{n}"].to_numpy() + 0.5) / N_BUCKETS) for n in names
     )

@@ -18,6 +18,7 @@ from scipy.special import expit
 from sklearn.preprocessing import QuantileTransformer
 
 from benchmarks.timing import compare
+from benchmarks.training_step import official_twin
 from fraud_models.batch import feature_matrix
 from fraud_models.bundle import manifest
 from fraud_models.bundle.bundle import Bundle
@@ -97,14 +98,29 @@ def network(transform: FeatureTransform) -> tuple[Bundle, dict]:
     torch.manual_seed(0)
     shape = {"n_numbers": len(transform.numerical), "cardinalities": transform.cardinalities}
     model = Supervised(FTTransformer(**shape, architecture=architecture("small", paper=False))).eval()
+    return bundle_of(transform, "model.onnx", to_onnx(model)), eager(model.margin)
 
+
+def papers_network(transform: FeatureTransform) -> tuple[Bundle, dict]:
+    """FT-base as the paper has it, against the official implementation."""
+    torch.manual_seed(0)
+    shape = {"n_numbers": len(transform.numerical), "cardinalities": transform.cardinalities}
+    model = Supervised(FTTransformer(**shape, architecture=architecture("base", paper=True))).eval()
+    twin = official_twin(model).eval()
+
+    def margin(numbers: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
+        return twin(numbers.nan_to_num(), codes).diff()[:, 0]
+
+    return bundle_of(transform, "model.onnx", to_onnx(model)), eager(margin)
+
+
+def eager(margin: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> dict:
     @torch.inference_mode()
     def margins(n_rows: int, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
         parts = zip(*(torch.from_numpy(x).split(n_rows) for x in (numbers, codes)), strict=True)
-        return torch.cat([model.margin(*part) for part in parts]).numpy()
+        return torch.cat([margin(*part) for part in parts]).numpy()
 
-    peers = {f"PyTorch, {n} rows a call": partial(margins, n) for n in TORCH_BATCH_ROWS}
-    return bundle_of(transform, "model.onnx", to_onnx(model)), peers
+    return {f"PyTorch, {n} rows a call": partial(margins, n) for n in TORCH_BATCH_ROWS}
 
 
 def check_agreement(bundle: Bundle, stack: UsualStack, margins: Margins, raw: pa.RecordBatch) -> None:
@@ -167,6 +183,8 @@ def main() -> None:
     measure(f"{N_TREES} trees", bundle, stack, peers, later, target=1)
     bundle, peers = network(transform)
     measure("ft-small", bundle, stack, peers, later, target=2)
+    bundle, peers = papers_network(transform)
+    measure("ft-base", bundle, stack, peers, later[:2000], target=2)
 
 
 if __name__ == "__main__":

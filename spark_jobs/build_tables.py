@@ -8,12 +8,22 @@ from deltalake import DeltaTable
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from fraud_models.checks.counts import WeightSummary, check_frauds, check_ids, check_weights
+from fraud_models.checks.counts import (
+    WeightSummary,
+    agrees_with_cg,
+    check_copies,
+    check_frauds,
+    check_ids,
+    check_test_labels,
+    check_weights,
+)
+from fraud_models.checks.finding import Finding
 from fraud_models.config.schema import Config
 from fraud_models.features.fit import fit_transform
 from fraud_models.job import job_parser, run_job
 from fraud_models.models.evaluation import evaluation_rows
 from fraud_models.progress import Meter, say
+from fraud_models.selection.weights import Selection
 from fraud_models.sources.inputs import Inputs
 from fraud_models.workdir import rows
 from fraud_models.workdir.location import Location, to_json
@@ -28,7 +38,15 @@ from fraud_models.workdir.tables import (
     tables_stage,
 )
 from spark_jobs.census import Census
-from spark_jobs.events import as_of_date, latest_time, repeated_ids, to_events, with_keys, with_outcomes
+from spark_jobs.events import (
+    latest_time,
+    repeated_ids,
+    repeated_rows,
+    to_events,
+    with_keys,
+    with_maturity,
+    with_outcomes,
+)
 from spark_jobs.fit import Sample, draw_sample, raw_features
 from spark_jobs.read import read_source
 from spark_jobs.session import spark_session
@@ -60,7 +78,10 @@ def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Locatio
         raw_features(drawn, features), data, typed=inputs.traffic.format != "csv"
     )
     sample = Sample(drawn.filter(drawn["_mature"]), features, transform)
-    encoder = Encoder(data, features, transform, sample.selection(census, config))
+    selection = sample.selection(census, config)
+    # The Control Group's rate may have changed since training. Test rows fit nothing, so they take validation's.
+    later = selection.for_period(*census.tallies("valid"))
+    encoder = Encoder(data, features, transform, {"train": selection, "valid": later, "test": later})
     encoder.check_numbers(events)
     meter.advance()
 
@@ -87,26 +108,40 @@ def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Locatio
         "rows_too_young": census.count(_mature=False),
         "all_cg": census.all_cg,
         "left_out": left_out,
-        "selection": {key: getattr(encoder.selection, key) for key in ("method", "cg_rate", "floor")},
+        "selection": {key: getattr(selection, key) for key in ("method", "cg_rate", "floor")},
     }
-    tables = Tables(stage, facts)
-    weighted = rows.scan(tables, rows.Rows("labelled", "train", weighted=True))
-    weights = WeightSummary.of(
-        (b["label"].to_numpy().astype(float), b["weight"].to_numpy()) for b in weighted
-    )
-    n_train = census.count(split="train", _mature=True)
-    n_frauds = [
-        rows.count(tables, evaluation_rows(tables, split).with_label(1)) for split in ("valid", "test")
-    ]
-    findings += [check_ids(facts["repeated_ids"]), check_frauds(*n_frauds), check_weights(weights, n_train)]
-    facts["selection"] |= {"rows": n_train, **asdict(weights)}
+    findings += _check_tables(Tables(stage, facts), census, later, has_id=bool(data.id))
     stage.commit({TRANSFORM_FILE: to_json(transform.to_json())}, **facts, checks=list(map(asdict, findings)))
     meter.advance()
     for name, reason in left_out.items():
         say("note", f"Column {name!r} is not a feature: {reason}.")
     for finding in findings:
         if not finding.passed:
-            say("warning", f"Check failed: {finding.check.lower()}. {finding.message}")
+            say("warning", f"Warning: {finding.message}")
+
+
+def _check_tables(tables: Tables, census: Census, later: Selection, *, has_id: bool) -> list[Finding]:
+    """Also adds to the manifest what it finds of the weights."""
+    weighted = rows.scan(tables, rows.Rows("labelled", "train", weighted=True))
+    weights = WeightSummary.of(
+        (b["label"].to_numpy().astype(float), b["weight"].to_numpy()) for b in weighted
+    )
+    n_train = census.count(split="train", _mature=True)
+    cg = [tables.count("cg", "train", what) if later.method != "logged" else 0 for what in ("rows", "frauds")]
+    weights_check = check_weights(weights, n_train, *cg)
+    # With the decision logged and nearly every allowed row labelled, the weights rest on no assumption.
+    exact = later.method == "decision" and later.rates[0] >= 0.98 and agrees_with_cg(weights, *cg)
+    tables.manifest["selection"] |= {"rows": n_train, "exact": exact, **asdict(weights)}
+
+    n_frauds = [
+        rows.count(tables, evaluation_rows(tables, split).with_label(1)) for split in ("valid", "test")
+    ]
+    n_repeated = tables.manifest["repeated"]
+    repeats = check_ids(n_repeated) if has_id else check_copies(n_repeated, census.count())
+    findings = [repeats, check_frauds(*n_frauds), weights_check]
+    if census.all_cg:
+        findings.append(check_test_labels(census.count(split="test", table="unlabelled", _mature=True)))
+    return findings
 
 
 def _read_events(
@@ -121,8 +156,8 @@ def _read_events(
         events = with_outcomes(
             events, read_source(spark, inputs.outcomes, scratch / "outcomes.parquet"), data, as_of
         )
-    distinct_ids = bool(data.id) and not n_repeated
-    events = as_of_date(with_keys(events, distinct_ids=distinct_ids), data, as_of)
+    distinct_ids = bool(data.id) and data.duplicate_ids == "refuse"
+    events = with_maturity(with_keys(events, distinct_ids=distinct_ids), data, as_of)
     if inputs.outcomes or not distinct_ids:
         events = events.persist()  # or every later pass would repeat a shuffle
 
@@ -139,7 +174,7 @@ def _read_events(
     return events, {
         "split": {"by_time": bool(data.time), "described": described, **split.model_dump(mode="json")},
         "as_of": as_of and as_of.isoformat(),
-        "repeated_ids": n_repeated,
+        "repeated": n_repeated if data.id else repeated_rows(events),
     }
 
 

@@ -1,6 +1,7 @@
 """Counts of events, from one pass, and the refusals that follow from them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -22,7 +23,8 @@ class Census:
     def take(events: DataFrame, config: Config) -> "Census":
         counted = events.groupBy("split", "label", "_cg", "_blocked", "_mature").count().collect()
         groups = [row.asDict() for row in counted]
-        complete = all(group["label"] is not None for group in groups if group["_mature"])
+        fitted = [group for group in groups if group["_mature"] and group["split"] in ("train", "valid")]
+        complete = all(group["label"] is not None for group in fitted)
         all_cg = complete and not (config.data.control_group or config.data.label_probability)
         for group in groups:
             labelled_table = "cg" if all_cg or group["_cg"] else "no_cg"
@@ -32,11 +34,14 @@ class Census:
     def count(self, **where: Any) -> int:
         return sum(g["count"] for g in self.groups if all(g[key] == value for key, value in where.items()))
 
-    def tally(self, *, blocked: bool) -> Tally:
-        def count(**where: Any) -> int:
-            return self.count(split="train", _mature=True, _blocked=blocked, **where)
+    def tallies(self, split: str) -> tuple[Tally, Tally]:
+        """Of the allowed rows, and of the blocked ones."""
 
-        return Tally(count(), count(table="cg"), count() - count(table="unlabelled"))
+        def tally(blocked: bool) -> Tally:
+            count = partial(self.count, split=split, _mature=True, _blocked=blocked)
+            return Tally(count(), count(table="cg"), count() - count(table="unlabelled"))
+
+        return tally(False), tally(True)
 
     def by_table(self) -> dict[str, dict[str, dict[str, int]]]:
         return {
@@ -67,7 +72,7 @@ class Census:
                         f"{self.count(split=split):,} rows ({split_described}). {fix}, so that every split has "
                         "frauds and genuine rows, and check that the label's values are declared."
                     )
-        allowed, blocked = self.tally(blocked=False), self.tally(blocked=True)
+        allowed, blocked = self.tallies("train")
         expected = blocked.rows * allowed.cg / max(allowed.rows, 1)
         if has_cg and not data.label_probability and blocked.cg == 0 and expected >= 10:
             raise InputError(

@@ -1,6 +1,6 @@
 """Raw traffic as events: an id, a label as of a date, flags, and features under positional names."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
@@ -36,6 +36,8 @@ def to_events(traffic: DataFrame, data: Data, features: list[str]) -> DataFrame:
         roles["_cg"] = flag_role("data.control_group", data.control_group)
     if data.blocked:
         roles["_blocked"] = flag_role("data.blocked", data.blocked)
+    if data.as_of:  # later rows must change nothing, not even by being wrong
+        traffic = traffic.where(F.coalesce(roles["_time"].value <= data.as_of, F.lit(True)))
     check_roles(traffic, list(roles.values()))
 
     columns = {"_cg": F.lit(False), "_blocked": F.lit(False), "_time": F.lit(None).cast("timestamp")}
@@ -91,6 +93,11 @@ def with_keys(events: DataFrame, *, distinct_ids: bool) -> DataFrame:
     return keyed.withColumn("_entity", entity).drop("_content", "_identity")
 
 
+def repeated_rows(keyed: DataFrame) -> int:
+    """Copies beyond the first, given derived ids."""
+    return keyed.where(~F.col("id").endswith("-1")).count()
+
+
 def _plain(column: Column) -> Column:
     word = F.lower(F.trim(column.cast("string")))
     word = F.when(word.isin(*TRUE_WORDS), "1").when(word.isin(*FALSE_WORDS), "0").otherwise(word)
@@ -104,7 +111,13 @@ def from_micros(micros: int) -> datetime:
 
 
 def latest_time(events: DataFrame) -> datetime:
-    return from_micros(events.agg(F.max(F.unix_micros("_time"))).collect()[0][0])
+    latest = from_micros(events.agg(F.max(F.unix_micros("_time"))).collect()[0][0])
+    if latest > datetime.now(UTC) + timedelta(days=1):
+        raise InputError(
+            f"data.time holds {latest:%Y-%m-%d}, which is in the future, so the latest row cannot say how old "
+            "the labels are. Correct it, or set data.as_of."
+        )
+    return latest
 
 
 def with_outcomes(events: DataFrame, outcomes: DataFrame, data: Data, as_of: datetime) -> DataFrame:
@@ -113,13 +126,13 @@ def with_outcomes(events: DataFrame, outcomes: DataFrame, data: Data, as_of: dat
     assert data.outcomes
     label = label_role(data)
     known_at = time_role(outcomes, "data.outcomes.known_at", data.outcomes.known_at, data.time_format)
-    outcomes = outcomes.where(label.value.isNotNull() | label.fault.isNotNull())
+    # An open case has neither a label nor a time.
+    says_something = label.value.isNotNull() | label.fault.isNotNull()
+    outcomes = outcomes.where(F.coalesce(known_at.value <= as_of, says_something))
     if not outcomes.isEmpty():
         check_roles(outcomes, [label, known_at])
-    latest = (
-        outcomes.where(known_at.value <= as_of)
-        .groupBy(normal_id(named(data.id)).alias("_outcome_id"))
-        .agg(F.max(F.struct(known_at.value.alias("at"), label.value.alias("label")))["label"].alias("label"))
+    latest = outcomes.groupBy(normal_id(id_role(outcomes, data.id).value).alias("_outcome_id")).agg(
+        F.max(F.struct(known_at.value.alias("at"), label.value.alias("label")))["label"].alias("label")
     )
     return events.join(latest, normal_id(F.col("id")) == F.col("_outcome_id"), "left").drop("_outcome_id")
 
@@ -128,11 +141,7 @@ def normal_id(column: Column) -> Column:
     return F.regexp_replace(trimmed(column), WHOLE_NUMBER, "$1")
 
 
-def as_of_date(events: DataFrame, data: Data, as_of: datetime | None) -> DataFrame:
-    """Drops later rows, and takes the label from those younger than the delay, which are not `_mature`."""
-    if as_of is None:
-        return events.withColumn("_mature", F.lit(True))
-    mature = F.col("_time") <= as_of - data.label_delay
-    return events.where(F.col("_time") <= as_of).withColumns(
-        {"_mature": mature, "label": F.when(mature, F.col("label"))}
-    )
+def with_maturity(events: DataFrame, data: Data, as_of: datetime | None) -> DataFrame:
+    """Takes the label from rows younger than the delay, which are not `_mature`."""
+    mature = F.col("_time") <= as_of - data.label_delay if as_of else F.lit(True)
+    return events.withColumns({"_mature": mature, "label": F.when(mature, F.col("label"))})

@@ -57,7 +57,7 @@ class Sample:
         return dict(zip(self.transform.names, [*numbers.T, *codes.T], strict=True))
 
     def selection(self, census: Census, config: Config) -> Selection:
-        allowed, blocked = census.tally(blocked=False), census.tally(blocked=True)
+        allowed, blocked = census.tallies("train")
         data = config.data
         method = choose_method(
             allowed + blocked,

@@ -3,10 +3,13 @@
 import re
 
 import pyarrow as pa
+from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import LongType
 
+from fraud_models.errors import InputError
+from fraud_models.features.parsing import TICKS_A_SECOND
 from fraud_models.sources.output import write_table
 from fraud_models.sources.source import Source
 from fraud_models.workdir.location import Location
@@ -29,14 +32,23 @@ def read_source(spark: SparkSession, source: Source, scratch: Location) -> DataF
     location = source.location
     if source.format == "csv":
         location = scratch
-        schema = pa.schema([source.schema.field(name) for name in source.names])
-        write_table(scratch, schema, source.batches())
-    frame = spark.read.parquet(re.sub(r"([*?\[\]{}])", r"\\\1", spark_uri(location)))  # a path is a pattern
-    nanoseconds = [
-        field.name
-        for field in source.schema
-        if pa.types.is_timestamp(field.type) and frame.schema[field.name].dataType == LongType()
-    ]
-    return frame.withColumns(
-        {name: F.timestamp_micros(F.call_function("div", named(name), F.lit(1000))) for name in nanoseconds}
-    )
+        write_table(scratch, source.schema, source.batches(source.schema.names))
+    try:
+        frame = spark.read.parquet(
+            re.sub(r"([*?\[\]{}])", r"\\\1", spark_uri(location))
+        )  # a path is a pattern
+    except AnalysisException as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(
+            f"Spark cannot read {location}. Save that column in another type. {reason}"
+        ) from None
+    # Spark takes these two for plain integers.
+    for field in source.schema:
+        column = named(field.name)
+        if pa.types.is_duration(field.type):
+            frame = frame.withColumn(field.name, column / TICKS_A_SECOND[field.type.unit])
+        elif pa.types.is_timestamp(field.type) and frame.schema[field.name].dataType == LongType():
+            frame = frame.withColumn(
+                field.name, F.timestamp_micros(F.call_function("div", column, F.lit(1000)))
+            )
+    return frame

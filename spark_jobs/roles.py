@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DateType, StringType, TimestampNTZType, TimestampType
+from pyspark.sql.types import DateType, DoubleType, FloatType, StringType, TimestampNTZType, TimestampType
 
 from fraud_models.config.schema import Data
 from fraud_models.errors import InputError
@@ -90,10 +90,13 @@ def _check_pattern(frame: DataFrame, value: Column, time_format: str) -> None:
 
 
 def id_role(frame: DataFrame, name: str) -> Role:
-    is_text = isinstance(frame.schema[name].dataType, StringType)
-    message = f"data.id column {name!r} is empty in some rows. Fill it in, or remove data.id."
-    empty = F.coalesce(trimmed(named(name)), F.lit("")) == ""
-    return Role(trimmed(named(name)) if is_text else named(name), F.when(empty, ""), message)
+    """Ids that were saved as floats are whole numbers again: Spark would spell 12345678.0 with an exponent."""
+    column, kind = named(name), frame.schema[name].dataType
+    if isinstance(kind, DoubleType | FloatType):
+        column = F.when(column == F.rint(column), column.try_cast("long"))
+    message = f"data.id column {name!r} is empty or a fraction in some rows. Correct it, or remove data.id."
+    empty = F.coalesce(trimmed(column), F.lit("")) == ""
+    return Role(trimmed(column) if isinstance(kind, StringType) else column, F.when(empty, ""), message)
 
 
 def check_roles(frame: DataFrame, roles: list[Role]) -> None:

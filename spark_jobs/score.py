@@ -22,6 +22,8 @@ from fraud_models.workdir.location import Location
 from spark_jobs.read import named, read_source, spark_uri
 from spark_jobs.session import spark_session
 
+_OUR_MARK = "tabfraud scores"  # on our commits, so that no one else's table is ever replaced
+
 
 def scored(rows: DataFrame, contents: Contents, kept: list[str], *, reasons: bool) -> DataFrame:
     """The `kept` columns, then each row's score and decision. Executors need no access to the bundle's folder."""
@@ -52,7 +54,11 @@ def score(
     try:
         rows = read_source(spark, source, scratch)
         rows = scored(rows, contents, [id_column] if id_column else source.names, reasons=reasons)
-        writer = rows.write.format("delta").mode("overwrite").option("overwriteSchema", "true")
+        writer = (
+            rows.write.format("delta")
+            .mode("overwrite")
+            .options(overwriteSchema="true", userMetadata=_OUR_MARK)
+        )
         if any(re.search(r"[ ,;{}()\n\t=]", name) for name in rows.columns):  # or Delta refuses the name
             writer = writer.option("delta.columnMapping.mode", "name")
         writer.save(spark_uri(output))
@@ -67,7 +73,9 @@ def check_output(output: Location) -> None:
         )
     if output.files():
         earlier = Source.open(output.uri) if (output / "_delta_log").is_folder() else None
-        if not earlier or not {"score", "decision"} <= {name.lower() for name in earlier.names}:
+        if not earlier or not any(
+            commit.get("userMetadata") == _OUR_MARK for commit in earlier.delta.history()
+        ):
             raise InputError(f"{output} exists and is not a Delta table of scores. Name a new folder.")
 
 
@@ -87,6 +95,6 @@ if __name__ == "__main__":
     parser.add_argument("input", help="a Delta table, Parquet or CSV")
     parser.add_argument("-o", "--output", required=True, help="the folder of a Delta table")
     parser.add_argument("--reasons", action="store_true", help="add the features that raised each score most")
-    parser.add_argument("--encoding", default="utf-8", help="of a CSV input: utf-8, utf-16 or latin-1")
+    parser.add_argument("--encoding", default="utf-8", help="of a CSV input, such as cp1252")
     with exit_on_fault():
         main(parser.parse_args())

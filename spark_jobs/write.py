@@ -31,7 +31,7 @@ class Encoder:
     data: Data
     features: list[str]
     transform: FeatureTransform
-    selection: Selection
+    selections: dict[str, Selection]  # by split
 
     def check_numbers(self, events: DataFrame) -> None:
         """Reads every number that could be at fault, so that no table is written before a refusal."""
@@ -84,7 +84,8 @@ class Encoder:
         if events["label"].null_count == 0:
             key, blocked = (events[column].to_numpy(zero_copy_only=False) for column in ("_key", "_blocked"))
             matrix = feature_matrix(numbers, codes)
-            made["weight"] = self.selection.weights(Events(matrix, key, blocked, made.get("_logged")))
+            selection = self.selections[events["split"][0].as_py()]  # a partition holds one split
+            made["weight"] = selection.weights(Events(matrix, key, blocked, made.get("_logged")))
         columns = [pa.array(made[name], from_pandas=True) if name in made else events[name] for name in names]
         return pa.record_batch(columns, names=names)
 

@@ -1,6 +1,7 @@
 """Scores a file or a Delta table, a batch at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,7 @@ def columns_to_read(bundle: Bundle, source: Source, output: Location) -> list[st
 def score_table(bundle: Bundle, source: Source, output: Location, *, reasons: bool = False) -> int:
     """Writes each row's id and decision, and returns how many. A model with no id numbers the rows from 1."""
     columns, id_column = columns_to_read(bundle, source, output), bundle.id_column
+    source = source if id_column else replace(source, keep_empty_rows=True)  # or the numbers would shift
     id_field = source.schema.field(id_column) if id_column else pa.field("row", pa.int64())
     schema = decided_schema(reasons=reasons, beside=[id_field.name]).insert(0, id_field)
 

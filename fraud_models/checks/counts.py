@@ -1,5 +1,6 @@
 """Checks that need only counts and sums."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -34,13 +35,27 @@ class WeightSummary:
         )
 
 
-def check_weights(summary: WeightSummary, n_rows: int) -> Finding:
+def agrees_with_cg(summary: WeightSummary, cg_rows: int, cg_frauds: int) -> bool:
+    """Whether the Control Group's frauds are within three standard errors of what the weighted rate implies."""
+    expected = cg_rows * summary.weighted_fraud_rate
+    return abs(cg_frauds - expected) <= 3 * math.sqrt(max(expected, cg_frauds))
+
+
+def check_weights(summary: WeightSummary, n_rows: int, cg_rows: int = 0, cg_frauds: int = 0) -> Finding:
     """`n_rows` is the traffic that the labelled rows stand for."""
     facts = (
-        f"They sum to {summary.total:,.0f} for {n_rows:,} rows, and the largest is {summary.largest:,.1f}. "
+        f"The weights sum to {summary.total:,.0f} for {n_rows:,} rows, and the largest is {summary.largest:,.1f}. "
         f"The {summary.frauds:,} labelled frauds count as much as {summary.effective_frauds:,.0f} equal ones."
     )
-    name = "The weights are moderate"
+    name = "The weights are sound"
+    if not agrees_with_cg(summary, cg_rows, cg_frauds):
+        return Finding(
+            name,
+            False,
+            f"The weighted fraud rate is {summary.weighted_fraud_rate:.2%}, but the Control Group's is "
+            f"{cg_frauds / cg_rows:.2%}. Whether a row gets a label seems to depend on its outcome, which "
+            "the weights do not correct.",
+        )
     if abs(summary.total / n_rows - 1) > 0.1:
         return Finding(name, False, f"{facts} The sum is over 10% off, so weighted figures are biased.")
     if summary.effective_frauds < 0.1 * summary.frauds or summary.largest > 0.01 * summary.total > 10:
@@ -61,3 +76,20 @@ def check_ids(n_repeated: int) -> Finding:
         "model if it lies in two splits."
     )
     return Finding("Ids are distinct", not n_repeated, message if n_repeated else "No id is repeated.")
+
+
+def check_copies(n_copies: int, n_rows: int) -> Finding:
+    """For a table with no id. A few rows can be equal by chance."""
+    passed = n_copies <= 0.01 * n_rows
+    advice = " If they repeat one event, remove them: a copy in another split flatters every model."
+    return Finding(
+        "Rows are distinct", passed, f"{n_copies:,} rows equal another row.{'' if passed else advice}"
+    )
+
+
+def check_test_labels(n_unlabelled: int) -> Finding:
+    """For data that is all Control Group because training and validation are fully labelled."""
+    message = f"{n_unlabelled:,} test rows have no label, so test figures describe labelled traffic only."
+    return Finding(
+        "Every test row has a label", not n_unlabelled, message if n_unlabelled else "None is missing."
+    )

@@ -95,6 +95,6 @@ def check_random_cg(features: dict[str, np.ndarray], in_cg: np.ndarray) -> Findi
     return Finding(
         name,
         False,
-        f"It differs from the other traffic in {worst}. Results measured on it may not hold for all traffic. "
+        f"The Control Group differs from the other traffic in {worst}. Results on it may not hold for all. "
         "Check how it was drawn; if its rate varies and was logged, give data.label_probability.",
     )

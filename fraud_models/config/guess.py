@@ -5,35 +5,42 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fraud_models.errors import InputError
 from fraud_models.features.kinds import kind_of
 from fraud_models.features.parsing import Notation
 
 _NAMES = {
-    "control_group": r"control|hold_?out|(^|_)cg($|_)",
+    "control_group": r"^(is_|in_)?(control(_?group)?|hold_?out|cg)(_flag)?$",
     "blocked": r"^(is_|was_|would_(be_)?)?(block|declin|reject)(ed|e)?$",
-    "id": r"(^|_)(id|txn|uuid|key|number|no)$|^(transaction|event|order|payment)",
+    "id": r"(^|_)(id|txn|uuid|key|number|no)$|^(transaction|event|order|payment)(id)?$",
     "scores": r"^(incumbent|production|prod|vendor)_.*score$",
 }
 
 
-def guess_roles(head: pa.RecordBatch, *, typed: bool) -> dict[str, str]:
-    """For each `data` key, the first column that fits it."""
-    notation, roles = Notation(), {}
+def guess_roles(head: pa.RecordBatch, *, typed: bool, guess_time: bool) -> dict[str, str]:
+    """For each `data` key, the first column that fits it. Several times are too ambiguous to guess among."""
+    notation, roles, times = Notation(), {}, []
     for name, column in zip(head.schema.names, head.columns, strict=True):
         kind, plain = kind_of(column, notation, typed=typed), re.sub(r"\W+", "_", name.strip().lower())
         if kind == "nested":
             continue
         values = set(pc.unique(notation.categories(column)).to_pylist())
+        if kind == "time":
+            times += [name] * (
+                None not in values and not re.search("birth|dob|expir|sign_?up|regist|open", plain)
+            )
+            continue
         fits = {
             "control_group": values <= {"0", "1", None},
             "blocked": values <= {"0", "1", None},
-            "id": kind != "time" and len(values - {None}) == len(column),
+            "id": len(values - {None}) == len(column),
             "scores": kind == "number",
         }
-        found = [key for key, pattern in _NAMES.items() if fits[key] and re.search(pattern, plain)]
-        found += ["time"] * (
-            kind == "time" and None not in values and not re.search("birth|dob|expir", plain)
+        keys = [key for key in _NAMES if key not in roles and fits[key] and re.search(_NAMES[key], plain)]
+        if keys:
+            roles[keys[0]] = name
+    if len(times) > 1 and guess_time:
+        raise InputError(
+            f"Several columns hold times: {times}. Say with --time which is when the event happened."
         )
-        if free := [key for key in found if key not in roles]:
-            roles[free[0]] = name
-    return roles
+    return roles | ({"time": times[0]} if times and guess_time else {})

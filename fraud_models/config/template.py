@@ -65,7 +65,7 @@ def write_template(table: str, given: dict[str, Any], overrides: Sequence[str], 
     if head is None:
         raise InputError(f"{location} has no rows.")
     free = [name for name in roles.feature_columns(source.names) if name not in (roles.amount, roles.segment)]
-    guessed = guess_roles(head.select(free), typed=source.format != "csv")
+    guessed = guess_roles(head.select(free), typed=source.format != "csv", guess_time=not roles.time)
     guessed = {key: column for key, column in guessed.items() if key not in data}
     data |= guessed
     features = [name for name in roles.feature_columns(source.names) if name not in guessed.values()]

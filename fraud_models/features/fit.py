@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from fraud_models.config.schema import Data
 from fraud_models.errors import InputError
 from fraud_models.features.kinds import kind_of
-from fraud_models.features.parsing import Notation
+from fraud_models.features.parsing import Notation, is_text
 from fraud_models.features.transform import Categorical, FeatureTransform, Numerical, as_float32
 
 N_QUANTILES = 1000
@@ -37,6 +37,10 @@ def fit_transform(
         kind = kind_of(values, notation, typed=typed)
         if kind == "nested":
             left_out[name] = f"its type, {values.type}, is neither a number nor a category"
+        elif (notation.text(values) if is_text(values.type) else values).is_null(
+            nan_is_null=True
+        ).false_count == 0:
+            left_out[name] = "it is empty in the training period"
         elif kind == "category" or name in data.categorical:
             categorical.append(Categorical(name, column, fit_vocabulary(notation.categories(values))))
         elif kind == "number":
@@ -44,7 +48,9 @@ def fit_transform(
         else:
             left_out[name] = "it holds times, and later rows would all lie beyond those seen in training"
     if not numerical and not categorical:
-        raise InputError("No column is left to be a feature: each has a role, is excluded or holds times.")
+        raise InputError(
+            "No column is left to be a feature: each has a role, is excluded, is empty or holds times."
+        )
     return FeatureTransform(numerical, categorical, notation), left_out
 
 

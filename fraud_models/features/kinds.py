@@ -13,7 +13,11 @@ _NUMBER_LIKE = r"^[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\s\x{a0}\x{202f}]*[%$€
 _DOTTED_CODE = (
     r"^\d+(\.\d+)*\.\d{1,2}\.\d+(\.\d+)*$|^\d+\.\d+\.\d{1,2}$|^(\d{1,3}\.){3}\d{1,2}$"  # 10.0.0.1, 4.2.0
 )
-_TIME_LIKE = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?$"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_TIME_LIKE = (
+    r"(?i)^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?[- ]{_MONTH}[- ]\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})(,?[ T].*)?$"
+)
 
 
 def kind_of(column: pa.Array, notation: Notation, *, typed: bool) -> Kind:

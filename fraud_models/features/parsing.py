@@ -12,6 +12,8 @@ from fraud_models.errors import InputError
 from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, WHOLE_NUMBER
 
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # a duration counts as its seconds
+_NUMBER_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -20,7 +22,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    return any(test(kind) for test in _NUMBER_TYPES)
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,13 @@ class Notation:
             text = pc.utf8_trim_whitespace(pc.replace_substring(text, unit, ""))
         if self.decimal:
             grouping = "[{} '\u00a0\u202f]".format("," if self.decimal == "." else ".")
-            grouped = rf"^[-+]?\d{{1,3}}({grouping}\d{{3}})+({re.escape(self.decimal)}\d*)?$"
+            grouped = rf"^[-+]?[1-9]\d{{0,2}}({grouping}\d{{3}})+({re.escape(self.decimal)}\d*)?$"
             text = pc.if_else(
                 pc.match_substring_regex(text, grouped), pc.replace_substring_regex(text, grouping, ""), text
             )
-            text = pc.replace_substring(text, self.decimal, ".")
+            if self.decimal == ",":  # the two trade places, so a point that groups nothing is no number
+                for old, new in ((".", ";"), (",", "."), (";", ",")):
+                    text = pc.replace_substring(text, old, new)
         return text
 
     def numbers(self, column: pa.Array, name: str) -> np.ndarray:
@@ -59,6 +63,10 @@ class Notation:
             if len(wrong):
                 raise not_a_number(name, wrong[0].as_py())
             column = numerals
+        if pa.types.is_duration(column.type):
+            column = pc.divide(
+                column.cast(pa.int64()).cast(pa.float64(), safe=False), TICKS_A_SECOND[column.type.unit]
+            )
         try:
             values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         except pa.ArrowNotImplementedError:
@@ -71,12 +79,14 @@ class Notation:
         return np.where(np.isin(values, stand_ins), np.nan, values) if stand_ins else values
 
     def categories(self, column: pa.Array) -> pa.Array:
-        """Names on which formats agree: 7, 7.0 and "7" are one category, as are true, "Yes" and 1."""
+        """Names on which formats agree: 7, 7.0 and "007" are one category, as are true, "Yes" and 1."""
         if pa.types.is_floating(column.type):
+            column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
             whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
             digits = pc.if_else(whole, column, None).cast(pa.int64()).cast(pa.string())
             column = pc.coalesce(digits, column.cast(pa.string()))
         text = pc.replace_substring_regex(self.text(column), WHOLE_NUMBER, r"\1")
+        text = pc.replace_substring_regex(text, r"^0+(\d+)$", r"\1")  # as pandas reads such a code
         lowercase = pc.utf8_lower(text)
         for words in (TRUE_WORDS, FALSE_WORDS):
             text = pc.if_else(pc.is_in(lowercase, pa.array(words)), words[0], text)

@@ -39,16 +39,6 @@ def roc_auc(label: np.ndarray, score: np.ndarray, weight: np.ndarray | None = No
     return float(np.average(below + below_or_tied, weights=weight[fraud]) / (2 * mass[-1]))
 
 
-def log_loss(label: np.ndarray, margin: np.ndarray, weight: np.ndarray | None = None) -> float:
-    """The mean cross-entropy of log-odds. No probability is formed, so nothing needs clipping."""
-    fraud, margin, weight = checked_rows(label, margin, weight)
-    if not len(margin):
-        raise ValueError("Log loss needs at least one row, got none.")
-    towards_error = np.where(fraud, -1.0, 1.0) * margin
-    loss = np.maximum(towards_error, 0) + np.log1p(np.exp(-np.abs(towards_error)))
-    return float(np.average(loss, weights=weight))
-
-
 def checked_rows(
     label: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:

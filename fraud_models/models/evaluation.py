@@ -40,9 +40,9 @@ def evaluation_rows(tables: Tables, split: str, subset: Subset | None = None) ->
 def choice_rows(tables: Tables) -> Rows:
     """The validation rows on which the recommendation is made.
 
-    Weights from the logged decision rest on no assumption, and with them every labelled fraud counts, which
+    Where the weights are exact, every labelled fraud can count, which
     makes the choice steadier than the Control Group alone does.
     """
-    if _method(tables) == "decision" and tables.has_rows("cg"):
+    if tables.manifest["selection"]["exact"] and tables.has_rows("cg"):
         return rows_of(tables, "labelled", "valid", weighted=True)
     return evaluation_rows(tables, "valid")

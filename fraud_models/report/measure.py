@@ -17,6 +17,7 @@ from fraud_models.workdir.rows import read_columns
 
 TIE = 0.005  # validation APs this close, relative to the best, are tied
 MAX_SEGMENTS = 20
+MIN_FRAUD_UNITS = 20  # a bootstrap over fewer fraudulent rows or entities takes noise for a difference
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def compare(test: Evaluation, scores: dict[str, np.ndarray]) -> dict[str, dict[s
         entity=entity,
         seed=test.plan.config.seed,
     )
-    figures = {}
+    figures, reliable = {}, len(np.unique(entity[test.label == 1])) >= MIN_FRAUD_UNITS
     for name, comparison in comparisons.items():
         by_seed = test.ap(scores[name])
         recall, precision = precision_recall_curve(test.label, scores[name][0], test.weight)
@@ -100,6 +101,7 @@ def compare(test: Evaluation, scores: dict[str, np.ndarray]) -> dict[str, dict[s
             "test_ap_interval": comparison.ap_interval,
             "difference": comparison.difference,
             "difference_interval": comparison.difference_interval,
+            "interval_is_reliable": reliable,
             "curve": {"recall": recall.round(5).tolist(), "precision": precision.round(5).tolist()},
         }
     return figures

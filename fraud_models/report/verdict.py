@@ -5,7 +5,7 @@ from typing import Any
 
 def is_clear(entry: dict[str, Any]) -> bool:
     low, high = entry["difference_interval"]
-    return low > 0 or high < 0
+    return entry["interval_is_reliable"] and (low > 0 or high < 0)
 
 
 def verdict(results: dict[str, Any]) -> list[str]:
@@ -18,19 +18,19 @@ def verdict(results: dict[str, Any]) -> list[str]:
         f"Its average precision (AP) on the test rows is {chosen['test_ap']:.3f} (95% interval {low:.3f} to "
         f"{high:.3f}), where guessing gives {results['test']['fraud_rate']:.3f}."
     )
+    tied = any(model["valid_ap"] > chosen["valid_ap"] for model in models.values())
+    why = "the simplest of the models tied for best on validation" if tied else "the best on validation"
     if len(models) == 1:
         lines = [f"{name} is the only model that was trained.", figure]
     elif chosen is baseline:
-        lines = [f"Use {name}: no other model beat this baseline on validation.", figure]
+        lines = [f"Use {name}, the baseline: it is {why}.", figure]
     else:
         if not is_clear(chosen):
-            headline = (
-                f"Use {name}, the best on validation. On test it shows no clear difference from {other}."
-            )
+            headline = f"Use {name}, {why}. On test it shows no clear difference from {other}."
         elif chosen["difference"] > 0:
             headline = f"Use {name}: it beats {other} by more than noise."
         else:
-            headline = f"{name} was the best on validation, but on test it is clearly worse than {other}."
+            headline = f"{name} was {why}, but on test it is clearly worse than {other}."
         lines = [headline, figure, f"That is {_gap(chosen, baseline)}."]
     lines += [
         f"On test, {rival['name']} is higher still: {_gap(rival, baseline)}. Test rows take no part in the choice."
@@ -45,6 +45,8 @@ def verdict(results: dict[str, Any]) -> list[str]:
         f"{'higher' if score['test_ap'] > chosen['test_ap'] else 'no higher'} than {name}'s."
         for score in results["existing_scores"]
     ]
+    if not chosen["interval_is_reliable"]:
+        lines.append("Too few separate rows or entities have a test fraud for the intervals to be trusted.")
     if not results["unbiased"]:
         lines.append(
             "There is no Control Group, so every figure describes labelled traffic only. "

@@ -4,7 +4,7 @@ With Control Group rate c, p = c + (1 - c) P(labelled | not in the Control Group
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -19,7 +19,7 @@ Method = Literal["none", "logged", "decision", "features", "paper"]
 
 @dataclass(frozen=True)
 class Tally:
-    """Rows of the training period that are old enough to have a label."""
+    """Rows of one period that are old enough to have a label."""
 
     rows: int = 0
     cg: int = 0  # labelled, and in the Control Group
@@ -54,6 +54,14 @@ class Selection:
     def floor(self) -> float:
         return self.cg_rate or FLOOR_WITHOUT_CG
 
+    def for_period(self, allowed: Tally, blocked: Tally) -> "Selection":
+        """With the rates that were counted in another period. A classifier stays as it is."""
+        total = allowed + blocked
+        rates = (
+            (allowed.rate_outside_cg, blocked.rate_outside_cg) if self.method == "decision" else self.rates
+        )
+        return replace(self, cg_rate=total.cg / total.rows, rates=rates)
+
     def weights(self, events: Events) -> np.ndarray:
         if events.logged is not None:
             return 1 / events.logged
@@ -87,10 +95,8 @@ def fit_selection(
     """`draw` gives random rows of the tallied ones, which of them are labelled, and which are in the CG."""
     total = allowed + blocked
     cg_rate = total.cg / total.rows
-    if method in ("none", "logged"):
-        return Selection(method, cg_rate)
-    if method == "decision":
-        return Selection(method, cg_rate, (allowed.rate_outside_cg, blocked.rate_outside_cg))
+    if method not in ("features", "paper"):
+        return Selection(method, cg_rate).for_period(allowed, blocked)
     sample, labelled, in_cg = draw()
     # Section 4.2 of the paper predicts p itself, and clips it.
     rows = np.ones(len(labelled), bool) if method == "paper" else ~in_cg

@@ -32,8 +32,11 @@ class _Layout:
     consistent: bool  # most rows are as wide as the header
 
 
-def read_delimited(file: Location, encoding: str) -> pa.RecordBatchReader:
-    """Every column comes as text: what it means is decided once, for all formats, by the transform."""
+def read_delimited(file: Location, encoding: str, *, keep_empty: bool = False) -> pa.RecordBatchReader:
+    """Every column comes as text: what it means is decided once, for all formats, by the transform.
+
+    A row of separators alone is a blank row, unless `keep_empty` makes it one whose values are all missing.
+    """
     with _explained(file, encoding), io.TextIOWrapper(file.fs.open_input_stream(file.path), encoding) as text:
         head = [line.removeprefix("\ufeff") for line in islice(text, _HEAD_LINES)]
         layouts = [layout for separator in _SEPARATORS if (layout := _layout(head, separator))]
@@ -65,8 +68,9 @@ def read_delimited(file: Location, encoding: str) -> pa.RecordBatchReader:
                     strings_can_be_null=True,
                 ),
             ):
+                _refuse_swallowed_rows(batch, layout, file)
                 filled = reduce(pc.or_, [column.is_valid() for column in batch.columns])
-                yield batch.filter(filled).rename_columns(schema.names)
+                yield (batch if keep_empty else batch.filter(filled)).rename_columns(schema.names)
 
     return pa.RecordBatchReader.from_batches(
         schema, rows() if any(map(str.strip, head[layout.n_lines :])) else []
@@ -85,6 +89,18 @@ def _layout(head: list[str], separator: str) -> _Layout | None:
                 separator, [cell.strip() for cell in row], n_lines, widths.count(len(row)) > 0.8 * len(widths)
             )
     return None
+
+
+def _refuse_swallowed_rows(batch: pa.RecordBatch, layout: _Layout, file: Location) -> None:
+    """A stray quote makes one cell of the rows after it. Such a cell has about a row's separators on each line."""
+    for column in batch.columns:
+        for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+            n_rows = sum(bool(line.strip()) for line in cell.splitlines()[1:])
+            if n_rows and cell.count(layout.separator) >= 0.9 * n_rows * (len(layout.header) - 1):
+                raise InputError(
+                    f"In {file}, the quote before {cell.splitlines()[0][:60]!r} is not closed on its row, and "
+                    f"takes in the next {n_rows:,}. Remove or close it."
+                )
 
 
 @contextmanager

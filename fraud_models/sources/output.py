@@ -36,6 +36,12 @@ def table_writer(file: Location, schema: pa.Schema) -> Iterator[Any]:
         if format_of(name) == "parquet":
             yield stack.enter_context(pyarrow.parquet.ParquetWriter(stream, schema)).write_batch
             return
+        for field in schema:
+            kind = field.type.storage_type if isinstance(field.type, pa.BaseExtensionType) else field.type
+            if pa.types.is_nested(kind) or "binary" in str(kind):
+                raise InputError(
+                    f"CSV cannot hold column {field.name!r}, of type {field.type}. Write .parquet."
+                )
         if name.endswith(".gz"):
             stream = stack.enter_context(pa.CompressedOutputStream(stream, "gzip"))
         separator = {"tsv": "\t", "psv": "|"}.get(name.removesuffix(".gz")[-3:], ",")

@@ -30,6 +30,7 @@ class Source:
     location: Location
     format: Format
     encoding: str
+    keep_empty_rows: bool = False  # of a CSV file
 
     @staticmethod
     def open(uri: str, encoding: str = "utf-8") -> "Source":
@@ -92,10 +93,15 @@ class Source:
 
     def _reader(self, columns: list[str] | None) -> pa.RecordBatchReader:
         if self.format == "csv":
-            return read_delimited(self.location, self.encoding)
+            return read_delimited(self.location, self.encoding, keep_empty=self.keep_empty_rows)
         if self.format == "delta":
             in_order = {"datafusion.execution.target_partitions": "1"}  # parallel scans interleave at random
-            return pa.RecordBatchReader.from_stream(self.delta.scan(columns, session_config=in_order))
+            reader = pa.RecordBatchReader.from_stream(self.delta.scan(columns, session_config=in_order))
+            # Arrow cannot filter or reorder the string views that the scan gives.
+            plain = [
+                f.with_type(pa.string()) if pa.types.is_string_view(f.type) else f for f in reader.schema
+            ]
+            return reader.cast(pa.schema(plain))
         import pyarrow.dataset
 
         dataset = pyarrow.dataset.dataset(

@@ -80,7 +80,7 @@ def runs(folder):
     """Interrupted in Spark, killed in Ray, and then left to finish."""
     return [
         watch(folder, "run", "run.yaml", stop_at="java", stop_with=signal.SIGINT),
-        watch(folder, "run", "run.yaml", stop_at="ray::Li", stop_with=signal.SIGKILL),
+        watch(folder, "run", "run.yaml", stop_at="ray::RayTrain", stop_with=signal.SIGKILL),
     ]
 
 

@@ -11,7 +11,7 @@ from deltalake import write_deltalake
 from scipy.stats import norm
 
 from fraud_models.errors import InputError
-from fraud_models.models.evaluation import evaluation_rows, is_unbiased
+from fraud_models.models.evaluation import choice_rows, evaluation_rows, is_unbiased
 from fraud_models.models.plan import Plan, Work
 from fraud_models.report.publish import publish_report
 from fraud_models.workdir.rows import Rows, read_columns
@@ -90,6 +90,19 @@ def test_without_the_decision_weights_recover_the_true_fraud_rate(prepare):
     assert tables.manifest["selection"]["method"] == "features"
     assert tables.manifest["selection"]["fraud_rate"] < 0.7 * truth
     assert weighted_fraud_rate(tables) == pytest.approx(truth, rel=0.1)
+
+
+def test_validation_weights_follow_a_changed_rate_and_partial_labels_leave_the_choice_to_the_cg(
+    prepare, finished, frame
+):
+    draw = np.random.default_rng(0).random((2, len(frame)))
+    frame["in_cg"] &= (frame.ts < QUICK["split"]["valid_from"]) | (draw[0] < 0.5)
+    known = frame.in_cg | (~frame.was_blocked & ((frame.is_fraud == 1) | (draw[1] < 0.1)))
+    config, tables = prepare(frame.assign(is_fraud=frame.is_fraud.where(known)), ROLES, split=QUICK["split"])
+    valid = stored_rows(config).query("split == 'valid'")
+    assert valid.weight.sum() == pytest.approx(len(valid), rel=0.05)
+    assert (choice_rows(finished.tables).name, choice_rows(tables).name) == ("labelled", "cg")
+    assert "depend on its outcome" in tables.manifest["checks"][-1]["message"]
 
 
 def trained_artefacts(plan):
@@ -178,16 +191,19 @@ def test_a_logged_probability_weighs_training_and_evaluation(prepare, traffic):
     rows = traffic.to_pandas()
     rows["p"] = np.where(rows.was_blocked, 0.25, np.where(rows.amount > rows.amount.median(), 0.9, 0.5))
     rows["is_fraud"] = rows.pop("true_fraud").where(np.random.default_rng(0).random(len(rows)) < rows.p)
+    rows["wait"] = pd.to_timedelta(np.arange(len(rows)) % 5, "s")
     rows["ts"] = rows.ts.astype("datetime64[ns, UTC]")
     config, tables = prepare(rows, {"label": "is_fraud", "id": "txn", "time": "ts", "label_probability": "p"})
     labelled = stored_rows(config).dropna(subset="label")
     np.testing.assert_allclose(labelled.weight, 1 / rows.set_index("txn").p[labelled.index])
     assert labelled.split.value_counts(normalize=True)["test"] == pytest.approx(0.2, abs=0.02)
+    assert tables.transform.numerical[-1].knots == [0, 1, 2, 3, 4]  # a duration, in seconds
     assert evaluation_rows(tables, "test") == Rows("labelled", "test", weighted=True)
 
 
 def test_outcomes_are_joined_as_of_a_date_and_a_late_one_changes_nothing(prepare, frame, tmp_path):
     as_of, days = datetime(2024, 3, 25, tzinfo=UTC), np.random.default_rng(0).integers(0, 12, len(frame))
+    frame["txn"] = 12_345_678 + np.arange(len(frame))
     outcomes = frame[["txn", "is_fraud"]].assign(at=frame.ts + pd.to_timedelta(days, "D")).dropna()
     first_thought = outcomes[outcomes.is_fraud == 1].assign(
         is_fraud=0.0, at=lambda o: o["at"] - timedelta(hours=1)
@@ -200,7 +216,10 @@ def test_outcomes_are_joined_as_of_a_date_and_a_late_one_changes_nothing(prepare
     }
     runs = []
     for known in ([outcomes, first_thought], [late, outcomes, first_thought]):
-        pq.write_table(pa.Table.from_pandas(pd.concat(known), preserve_index=False), tmp_path / "o.parquet")
+        pq.write_table(
+            pa.Table.from_pandas(pd.concat(known).astype({"txn": float}), preserve_index=False),
+            tmp_path / "o.parquet",
+        )
         config, tables = prepare(frame, roles, split=QUICK["split"] | {"gap": "2d"})
         runs.append(stored_rows(config))
     pd.testing.assert_frame_equal(*runs)

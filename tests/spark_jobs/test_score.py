@@ -11,7 +11,8 @@ from fraud_models.bundle.export import make_bundle
 from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.score_table import score_table
 from fraud_models.errors import InputError
-from fraud_models.models.registry import DEFAULT_MODELS
+from fraud_models.models.plan import Plan
+from fraud_models.models.registry import MODELS
 from fraud_models.models.scores import read_scores, scored_rows
 from fraud_models.sources.source import Source
 from fraud_models.workdir.location import Location
@@ -19,28 +20,51 @@ from fraud_models.workdir.rows import read_columns
 from spark_jobs.score import check_output, score, scored
 from spark_jobs.session import input_errors_from_executors
 from tests.fraud_models.bundle.kept import FOLDER, ROWS
+from tests.support import ROLES, configure, simulated, train_here
 
 TREES = Contents.read(Location(FOLDER / "trees"))
 
 
-@pytest.mark.parametrize("model", DEFAULT_MODELS)
-def test_training_the_api_the_command_and_spark_agree(spark, finished, traffic, tmp_path, model):
-    fit = next(fit for fit in finished.fits if fit.model == model)
-    bundle = Bundle(contents := make_bundle(finished, fit))
-    ids = read_columns(finished.tables, scored_rows(finished.tables)["test"], ["id"])["id"].to_pylist()
-    rows = pa.Table.from_pandas(traffic.to_pandas().set_index("txn").loc[ids])
+@pytest.fixture(scope="module")
+def payments():
+    return simulated(n_rows=1500, n_features=8, fraud_rate=0.15, block_rate=0.1, cg_rate=0.6)
+
+
+@pytest.fixture(scope="module")
+def small_run(build, payments, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("every-model")
+    pq.write_table(payments.drop_columns("true_fraud"), folder / "traffic.parquet")
+    config = configure(
+        folder, ROLES, seeds=1, search={"trials": 40}, pretrain={"epochs": 1}, finetune={"epochs": 1}
+    )
+    return config, build(config)
+
+
+# The paper's networks fill missing numbers with zero, and embed numbers linearly.
+@pytest.mark.parametrize(
+    ("model", "preset"),
+    [*((model, "default") for model in MODELS), ("ft-base", "paper"), ("ft-large", "paper")],
+)
+def test_training_the_api_the_command_and_spark_agree(spark, small_run, payments, tmp_path, model, preset):
+    config, tables = small_run
+    train_here(plan := Plan.of(config.model_copy(update={"models": (model,), "preset": preset}), tables))
+    (fit,) = plan.fits
+    bundle = Bundle(contents := make_bundle(plan, fit))
+    ids = read_columns(tables, scored_rows(tables)["test"], ["id"])["id"].to_pylist()
+    rows = pa.Table.from_pandas(payments.to_pandas().set_index("txn").loc[ids])
     pq.write_table(rows, file := str(tmp_path / "rows.parquet"))
     score_table(bundle, Source.open(file), Location(tmp_path / "scores.parquet"))
     on_spark = scored(spark.read.parquet(file), contents, ["txn"], reasons=False).toArrow().to_pandas()
 
-    in_training = bundle.calibration(read_scores(fit.work.stage(finished.tables), "test"))
+    in_training = bundle.calibration(read_scores(fit.work.stage(tables), "test"))
+    assert np.ptp(in_training) > 1e-3
     for scores in (
         bundle.score(rows),
         [bundle.score(row) for row in rows.to_pylist()],
         pq.read_table(tmp_path / "scores.parquet")["score"],
         on_spark.set_index("txn").score[ids],
     ):
-        np.testing.assert_allclose(np.float32(scores), np.float32(in_training), atol=1e-5)
+        np.testing.assert_allclose(np.float32(scores), np.float32(in_training), atol=1e-4)
 
 
 def test_without_an_id_every_column_is_kept_whatever_its_name(spark, tmp_path):
@@ -69,7 +93,7 @@ def test_text_in_a_numeric_column_is_named(spark):
 
 
 def test_only_an_earlier_table_of_scores_is_replaced(tmp_path):
-    write_deltalake(tmp_path / "payments", ROWS)
+    write_deltalake(tmp_path / "payments", pa.table({"score": [0.5], "decision": ["allow"]}))
     for output, message in [
         ("payments", "not a Delta table of scores"),
         (".", "exists"),

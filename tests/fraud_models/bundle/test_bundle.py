@@ -134,7 +134,7 @@ def test_threads_can_share_a_fresh_bundle(bundle, kind):
 def test_the_readme_scores_in_five_lines_without_any_engine(tmp_path):
     readme = (Path(__file__).parents[3] / "README.md").read_text()
     code = re.search(r"## Scoring\n.*?```python\n(.*?)```", readme, re.DOTALL)[1]
-    assert len(code.strip().splitlines()) == 5
+    assert len([line for line in code.splitlines() if line]) == 5
     shutil.copytree(FOLDER / "trees", tmp_path / "runs/demo/model")
     ROWS.to_pandas().to_parquet(tmp_path / "runs/demo/simulated-traffic.parquet")
     code += f"load_bundle({str(FOLDER / 'network')!r}).score(payments)\n"

@@ -65,5 +65,10 @@ def test_weights_that_miss_the_row_count_or_rest_on_a_few_rows_fail():
     assert not check_weights(WeightSummary(10_000, 20, 300, 12, 0.01, 0.02), 10_000).passed
 
 
+def test_weights_that_contradict_the_control_group_fail():
+    summary = WeightSummary(10_000, 20, 300, 100, 0.01, 0.1)
+    assert [check_weights(summary, 10_000, 1000, frauds).passed for frauds in (10, 95)] == [False, True]
+
+
 def test_too_few_frauds_fail():
     assert [check_frauds(500, n).passed for n in (199, 200)] == [False, True]

@@ -47,6 +47,16 @@ def test_init_quotes_odd_names_and_points_out_undeclared_labels(command):
     assert "['fine']" in printed
 
 
+def test_init_takes_no_amount_for_an_id_and_asks_which_of_two_times(command):
+    days = ["2024-01-01", "2024-01-02"]
+    columns = {"y": [0, 1], "transaction_amount": [1.5, 2], "parental_control": [0, 1], "txn_id": ["a", "b"]}
+    pd.DataFrame(columns | {"shipped": days, "bought": days}).to_csv("t.csv", index=False)
+    assert "--time" in command("init t.csv --label y")[1]
+    assert command("init t.csv --label y --time bought")[0] == 0
+    data = load_config("tabfraud.yaml").data
+    assert (data.id, data.time, data.control_group) == ("txn_id", "bought", None)
+
+
 def test_simulate_lays_bias_over_a_labelled_table(command, traffic):
     source = traffic.to_pandas().drop(
         columns=["is_fraud", "in_cg", "was_blocked", "incumbent_score", "customer"]

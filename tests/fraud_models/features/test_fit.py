@@ -50,7 +50,7 @@ def test_a_column_that_is_nearly_all_zero_keeps_its_other_values_apart():
     assert np.all(np.diff(scores) > 0)
 
 
-@pytest.mark.parametrize("seen", [[1.0, 2.0, 3.0], [5.0, 5.0], [float("nan")], [float("inf"), 1.0]])
+@pytest.mark.parametrize("seen", [[1.0, 2.0, 3.0], [5.0, 5.0], [float("inf")], [float("inf"), 1.0]])
 def test_missing_stays_missing_and_all_else_is_finite(seen):
     scores = numbers(fit(seen), [None, float("nan"), float("inf"), -float("inf"), 1e300, 2.0])
     assert np.isnan(scores).tolist() == [True, True, False, False, False, False]
@@ -74,6 +74,7 @@ def test_the_vocabulary_is_capped():
 def test_a_category_is_the_same_in_every_type():
     transform = fit([7, 12345678901] * 5, categorical=["x"])
     assert codes(transform, [7.0, 12345678901.0]) == codes(transform, ["7.0", "12345678901"]) == [3, 2]
+    assert codes(fit(["0742"] * 5, typed=False), [742]) == [2]
     flags = fit([True] * 6 + [False] * 5)
     assert codes(flags, ["TRUE", " no"]) == codes(flags, [1, 0]) == [2, 3]
 
@@ -115,8 +116,21 @@ def test_codes_that_look_like_numbers_are_categories(texts, typed):
     assert fit(texts, typed=typed).categorical
 
 
-def test_times_and_lists_are_left_out():
-    sample = pa.record_batch({"x": [1.0], "born": ["1980-02-03"], "tags": [["a"]]})
+@pytest.mark.parametrize(("text", "decimal"), [("0.125", ","), ("0.12", ","), ("0,125", ".")])
+def test_the_other_mark_is_refused_where_it_groups_nothing(text, decimal):
+    with pytest.raises(InputError, match="not one"):
+        numbers(fit([1.0, 2.0], decimal=decimal), [text])
+
+
+def test_a_duration_counts_as_its_seconds():
+    assert fit(pa.array([1500, 4000], pa.duration("ms"))).numerical == fit([1.5, 4.0]).numerical
+
+
+@pytest.mark.parametrize(
+    "value", ["1980-02-03", "5/1/24 13:05", "01-May-2024", "May 1, 2024", "NA", float("nan")]
+)
+def test_times_lists_and_empty_columns_are_left_out(value):
+    sample = pa.record_batch({"x": [1.0], "born": [value], "tags": [["a"]]})
     transform, left_out = fit_transform(sample, Data(source="s", label="y"), typed=True)
     assert (transform.names, list(left_out)) == (["x"], ["born", "tags"])
 

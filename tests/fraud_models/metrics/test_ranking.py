@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from scipy.special import expit
 from sklearn import metrics
 
-from fraud_models.metrics.ranking import average_precision, log_loss, precision_recall_curve, roc_auc
+from fraud_models.metrics.ranking import average_precision, precision_recall_curve, roc_auc
 
 
 def random_rows(seed):
@@ -21,18 +20,17 @@ def random_rows(seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_metrics_equal_scikit_learn(seed):
     label, score, weight = random_rows(seed)
-    ours = [metric(label, score, weight) for metric in (average_precision, roc_auc, log_loss)]
+    ours = [metric(label, score, weight) for metric in (average_precision, roc_auc)]
     assert ours == pytest.approx(
         [
             metrics.average_precision_score(label, score, sample_weight=weight),
             metrics.roc_auc_score(label, score, sample_weight=weight),
-            metrics.log_loss(label, expit(score), sample_weight=weight),
         ],
         abs=1e-10,
     )
 
 
-@pytest.mark.parametrize("metric", [average_precision, roc_auc, log_loss])
+@pytest.mark.parametrize("metric", [average_precision, roc_auc])
 @pytest.mark.parametrize("seed", range(5))
 def test_a_weight_counts_as_that_many_rows_in_any_order(metric, seed):
     label, score, _ = random_rows(seed)
@@ -50,10 +48,6 @@ def test_average_precision_worked_by_hand():
 
 def test_a_constant_score_has_the_fraud_rate_as_its_average_precision():
     assert average_precision(np.arange(50) < 5, np.zeros(50, dtype=np.float32)) == pytest.approx(0.1)
-
-
-def test_log_loss_is_exact_for_huge_margins():
-    assert log_loss(np.array([0, 1]), np.array([1000.0, np.inf])) == 500
 
 
 @pytest.mark.parametrize("seed", range(12))

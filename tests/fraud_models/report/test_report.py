@@ -70,6 +70,8 @@ def test_the_verdict_follows_the_interval(results, interval, words):
     results["recommended"] = results["models"][1]["name"]
     results["models"][1] |= {"difference": sum(interval) / 2, "difference_interval": interval}
     assert words in verdict(results)[0]
+    results["models"][1]["interval_is_reliable"] = False
+    assert "no clear difference" in verdict(results)[0]
 
 
 @pytest.mark.parametrize(

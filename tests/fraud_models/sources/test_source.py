@@ -1,4 +1,5 @@
 import gzip
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -42,6 +43,18 @@ def test_gzip_parquet_and_delta_hold_the_same_rows(tmp_path):
     pq.write_table(pa.table(EXPECTED), tmp_path / "t.parquet")
     write_deltalake(tmp_path / "delta", pa.table(EXPECTED))
     assert [read(tmp_path / name) for name in ("t.csv.gz", "t.parquet", "delta")] == [EXPECTED] * 3
+    assert Source.open(str(tmp_path / "delta")).schema.types == [pa.string()] * 3
+
+
+def test_a_note_may_span_lines(tmp_path):
+    (tmp_path / "t.csv").write_text('a,b,note\n1,2,"called, no answer\nleft a message"\n3,4,x\n')
+    assert read(tmp_path / "t.csv")["note"] == ["called, no answer\nleft a message", "x"]
+
+
+def test_a_row_of_missing_values_can_be_kept(tmp_path):
+    (tmp_path / "t.csv").write_text("a,b\n1,2\n,\n\n3,4\n")
+    source = replace(Source.open(str(tmp_path / "t.csv")), keep_empty_rows=True)
+    assert pa.Table.from_batches(source.batches())["a"].to_pylist() == ["1", None, "3"]
 
 
 def test_another_encoding_needs_its_setting(tmp_path):
@@ -58,6 +71,8 @@ def test_another_encoding_needs_its_setting(tmp_path):
         ("t.csv", b"a,b,a\n1,2,3\n", "two columns named 'a'"),
         ("t.csv", b"a,b,c\n1,2,3\n4,5\n6,7,8\n", "as many fields"),
         ("t.csv", b"a,b,c\n1,2,3\n4,5,6,7\n6,7,8\n", "as many fields"),
+        ("t.tsv", b'a\tb\n1\t"Joe\n2\tx\n3\ty\n', "quote before 'Joe'"),
+        ("t.csv", b'a,b,c\n1,"Joe,x\n2,y,x\n3,5",x\n4,z,x\n', "takes in the next 2"),
         ("t.csv", b"PK\x03\x04\x14\x00\xff\xfe\x08", "workbook"),
         ("t.parquet", b"not parquet", "Cannot read"),
         ("t.xlsx", b"", "extension"),
