@@ -26,7 +26,7 @@ from fraud_models.sources.inputs import Inputs
 from fraud_models.sources.source import Source
 from fraud_models.workdir.location import Location
 from spark_jobs.build_tables import build_tables
-from spark_jobs.events import raw_column
+from spark_jobs.events import raw_columns
 from spark_jobs.fit import draw_sample, raw_features
 from spark_jobs.session import spark_session
 from spark_jobs.write import Encoder, write_table
@@ -62,7 +62,7 @@ def run(folder: Path, n_rows: int, n_features: int, repeats: int) -> None:
             "split",
             F.xxhash64("id").alias("_key"),
             *(F.lit(value).alias(column) for column, value in fixed.items()),
-            *(F.col(name).alias(raw_column(i)) for i, name in enumerate(names)),
+            *(value.alias(column) for column, value in raw_columns(source, config.data, names).items()),
         )
 
         def ours() -> None:
@@ -87,7 +87,7 @@ def run(folder: Path, n_rows: int, n_features: int, repeats: int) -> None:
 
         for side in (copy, ours, peer):
             side()
-        check_ranks(outputs, names)
+        check_ranks(table, outputs, names)
         ours_s, peer_s, copy_s, job_s = time_in_turns([ours, peer, copy, whole_job], repeats)
     shape = f"{n_rows:,} rows x {n_features}"
     print(Comparison(f"Quantile fit, transform and write, {shape}", "QuantileDiscretizer", ours_s, peer_s, 4))
@@ -95,19 +95,27 @@ def run(folder: Path, n_rows: int, n_features: int, repeats: int) -> None:
     print(Comparison("The whole table job, with checks and shuffle", "QuantileDiscretizer", job_s, peer_s))
 
 
-def check_ranks(outputs: dict[str, Location], names: list[str]) -> None:
+def check_ranks(table: pa.Table, outputs: dict[str, Location], names: list[str]) -> None:
+    """Each side against the exact ranks. A bucket stands for the rank at its middle."""
     ours, peer = (
         pa.Table.from_batches(Source.open(outputs[side].uri).batches()).sort_by("id")
         for side in ("ours", "peer")
     )
-    gaps = (
-        np.abs(ndtr(ours[n].to_numpy()) - (peer[f"bucket_{n}"].to_numpy() + 0.5) / N_BUCKETS) for n in names
-    )
-    mean, largest = np.max([(gap.mean(), gap.max()) for gap in gaps], axis=0)
+    gaps = []
+    for name in names:
+        exact = np.empty(len(table))
+        exact[np.argsort(table[name].to_numpy())] = (np.arange(len(table)) + 0.5) / len(table)
+        a, b = ndtr(ours[name].to_numpy()), (peer[f"bucket_{name}"].to_numpy() + 0.5) / N_BUCKETS
+        gaps.append(
+            [np.abs(a - exact).max(), np.abs(b - exact).max(), np.abs(a - b).max(), np.abs(a - b).mean()]
+        )
+    ours_gap, peer_gap, largest, mean = np.max(gaps, axis=0)
+    print(f"Largest error in a rank: ours {ours_gap:.4f}, the peer's {peer_gap:.4f}")
     print(
-        f"Gap between the two sides' ranks: mean {mean:.4f} in the worst column, {largest:.4f} in the worst cell"
+        f"Between the two: {mean:.4f} on average in the worst column, {largest:.4f} in the worst cell",
+        flush=True,
     )
-    assert mean <= 0.002
+    assert max(ours_gap, peer_gap, mean) <= 0.002
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ from spark_jobs.events import (
     with_maturity,
     with_outcomes,
 )
-from spark_jobs.fit import Sample, draw_sample, raw_features
+from spark_jobs.fit import MAX_MODELLED_ROWS, Sample, draw_sample, raw_features
 from spark_jobs.read import read_source
 from spark_jobs.session import spark_session
 from spark_jobs.splits import default_bounds, split_by_hash, split_by_time, with_table
@@ -77,7 +77,7 @@ def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Locatio
     transform, left_out = fit_transform(
         raw_features(drawn, features), data, typed=inputs.traffic.format != "csv"
     )
-    sample = Sample(drawn.filter(drawn["_mature"]), features, transform)
+    sample = Sample(drawn.filter(drawn["_mature"]).slice(0, MAX_MODELLED_ROWS), features, transform)
     selection = sample.selection(census, config)
     # The Control Group's rate may have changed since training. Test rows fit nothing, so they take validation's.
     later = selection.for_period(*census.tallies("valid"))

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql.types import DoubleType
 
 from fraud_models.config.schema import Data
 from fraud_models.errors import InputError
@@ -14,6 +15,16 @@ from spark_jobs.roles import check_roles, flag_role, id_role, label_role, normal
 
 def raw_column(position: int) -> str:
     return f"raw_{position}"
+
+
+def raw_columns(traffic: DataFrame, data: Data, features: list[str]) -> dict[str, Column]:
+    """The transform reads numbers as float32, so doubles travel as that, unless their exact value is a code."""
+    doubles = {field.name for field in traffic.schema if field.dataType == DoubleType()}
+    narrowed = set() if data.missing else doubles - set(data.categorical)
+    return {
+        raw_column(i): named(name).cast("float") if name in narrowed else named(name)
+        for i, name in enumerate(features)
+    }
 
 
 def number_columns(data: Data) -> dict[str, str]:
@@ -43,7 +54,7 @@ def to_events(traffic: DataFrame, data: Data, features: list[str]) -> DataFrame:
     columns = {"_cg": F.lit(False), "_blocked": F.lit(False), "_time": F.lit(None).cast("timestamp")}
     columns |= {column: role.value for column, role in roles.items()}
     columns |= {column: named(name) for column, name in number_columns(data).items()}
-    columns |= {raw_column(i): named(name) for i, name in enumerate(features)}
+    columns |= raw_columns(traffic, data, features)
     if data.segment:
         columns["_segment"] = F.when(~_is_missing(named(data.segment)), trimmed(named(data.segment)))
     if data.entity:

@@ -17,14 +17,18 @@ from spark_jobs.census import Census
 from spark_jobs.events import raw_column
 from spark_jobs.splits import uniform
 
-MAX_SAMPLE_ROWS = 250_000
-MAX_SAMPLE_CELLS = 15_000_000
+MAX_SAMPLE_ROWS = 500_000  # ranks are then within about 0.002
+MAX_SAMPLE_BYTES = 220_000_000
+_BYTES = {"boolean": 1, "float": 4, "int": 4, "smallint": 2, "tinyint": 1, "bigint": 8, "double": 8}
+_BYTES_OF_TEXT = 24
+MAX_MODELLED_ROWS = 250_000  # of the sample, for the selection model and the checks
 _CHECKED_ROWS = 20_000
 
 
 def draw_sample(events: DataFrame, n_train: int, n_features: int) -> pa.RecordBatch:
     """In `_key` order, which is random, and the same however Spark partitioned the rows."""
-    share = min(MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS / max(n_features, 1)) / n_train
+    width = sum(_BYTES.get(kind, _BYTES_OF_TEXT) for name, kind in events.dtypes if name.startswith("raw_"))
+    share = min(MAX_SAMPLE_ROWS, MAX_SAMPLE_BYTES / max(width, 1)) / n_train
     chosen = events.where((F.col("split") == "train") & (uniform("_key", "sample") < share))
     columns = ["_key", "label", "_table", "_blocked", "_mature", "_time", *map(raw_column, range(n_features))]
     return chosen.select(*columns).toArrow().sort_by("_key").combine_chunks().to_batches()[0]

@@ -37,11 +37,18 @@ def is_alive(process):
     return False
 
 
+def heed_ctrl_c():
+    """A shell that runs the tests in the background makes them, and so their children, ignore it."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def watch(folder, *arguments, stop_at=None, stop_with=None):
     """Notes every process that the command starts and where it listens. `stop_at` is a process's name."""
     watched = Watched()
     with (folder / "printed").open("w+") as printed:
-        command = subprocess.Popen([TABFRAUD, *arguments], cwd=folder, stdout=printed, stderr=printed)
+        command = subprocess.Popen(
+            [TABFRAUD, *arguments], cwd=folder, stdout=printed, stderr=printed, preexec_fn=heed_ctrl_c
+        )
         deadline = time.monotonic() + 500
         while command.poll() is None:
             if time.monotonic() > deadline:
