@@ -3,6 +3,7 @@
 python -m benchmarks.quantiles [--rows N] [--features N] [--repeats N]
 
 All sides read one Parquet file and write a Delta table, in one Spark whose start is not timed.
+The peer and the copy keep Parquet's dictionaries, as they would by default.
 """
 
 import argparse
@@ -76,10 +77,10 @@ def run(folder: Path, n_rows: int, n_features: int, repeats: int) -> None:
         def peer() -> None:
             buckets = [f"bucket_{name}" for name in names]
             model = QuantileDiscretizer(numBuckets=N_BUCKETS, inputCols=names, outputCols=buckets).fit(source)
-            write_table(model.transform(source).drop(*names), outputs["peer"])
+            write_table(model.transform(source).drop(*names), outputs["peer"], dictionaries=True)
 
         def copy() -> None:
-            write_table(source, outputs["copy"])
+            write_table(source, outputs["copy"], dictionaries=True)
 
         def whole_job() -> None:
             with redirect_stdout(StringIO()):

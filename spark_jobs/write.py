@@ -113,7 +113,9 @@ def in_key_order(events: DataFrame, rows_by_split: dict[str, int]) -> DataFrame:
     return events.repartitionById(max(first, 1), partition.cast("int")).sortWithinPartitions("_key")
 
 
-def write_table(rows: DataFrame, folder: Location) -> None:
+def write_table(rows: DataFrame, folder: Location, *, dictionaries: bool = False) -> None:
+    """Normal scores rarely repeat, so trying Parquet's dictionaries on them wastes a fifth of the time."""
+    rows.sparkSession.conf.set("parquet.enable.dictionary", dictionaries)  # Delta passes on no such option
     options = {
         "overwriteSchema": "true",
         "optimizeWrite": "false",
