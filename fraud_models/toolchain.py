@@ -4,9 +4,11 @@ import hashlib
 import os
 import re
 import shutil
+import ssl
 import subprocess
 import sys
 import tempfile
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -76,7 +78,9 @@ def _fetch(artefact: str, jar: Path, checksum: str, ivy_settings: Path | None) -
     ivy = next(Path(str(pyspark.origin)).parent.glob("jars/ivy-*.jar"))
     jar.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=jar.parent) as folder:
-        command = [java_home() / "bin/java", "-jar", ivy, "-cache", f"{folder}/cache", "-confs", "master"]
+        home = java_home()
+        trust = _system_trust(Path(folder)) if home.is_relative_to(_OWN_JAVA.resolve()) else []
+        command = [home / "bin/java", *trust, "-jar", ivy, "-cache", f"{folder}/cache", "-confs", "master"]
         command += ["-dependency", "io.delta", artefact, DELTA_VERSION]
         command += ["-retrieve", f"{folder}/[artifact]-[revision].[ext]"]
         command += ["-settings", ivy_settings] if ivy_settings else []
@@ -89,3 +93,21 @@ def _fetch(artefact: str, jar: Path, checksum: str, ivy_settings: Path | None) -
                 f"`tabfraud setup --ivy-settings FILE`, or put the jar at {jar}."
             )
         fetched.replace(jar)
+
+
+def _system_trust(folder: Path) -> list[str]:
+    """Options under which Java trusts what Python does. conda-forge's build knows no company's proxy."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, pkcs12
+
+    trusted = ssl.create_default_context().get_ca_certs(binary_form=True)
+    if not trusted:
+        return []
+    with warnings.catch_warnings(action="ignore"):  # about old roots' serial numbers
+        entries = [
+            pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), b"%d" % i)
+            for i, der in enumerate(trusted)
+        ]
+    store = folder / "trusted.p12"
+    store.write_bytes(pkcs12.serialize_java_truststore(entries, BestAvailableEncryption(b"public")))
+    return [f"-Djavax.net.ssl.trustStore={store}", "-Djavax.net.ssl.trustStorePassword=public"]
