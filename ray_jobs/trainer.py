@@ -48,7 +48,7 @@ def train_networks(plan: Plan, works: dict[NetworkWork, str], layout: Layout) ->
         scaling_config=train.ScalingConfig(
             num_workers=layout.n_workers, use_gpu=layout.gpu, resources_per_worker={"CPU": layout.cpus_each}
         ),
-        run_config=train.RunConfig(
+        run_config=train.RunConfig(  # type: ignore[call-arg]  # Ray picks this class when it is imported
             name=f"networks-{uuid.uuid4().hex[:8]}",  # checkpoints are the stages' own, so Ray resumes nothing
             storage_path=(Location(plan.config.workdir) / "logs/train").uri,
             failure_config=train.FailureConfig(max_failures=MAX_RESTARTS),

@@ -92,7 +92,8 @@ def with_keys(events: DataFrame, *, distinct_ids: bool) -> DataFrame:
         columns = [
             column for column in events.columns if column.startswith("raw_") or column in ("id", "_time")
         ]
-        content = F.xxhash64(*(_plain(F.col(column)) for column in columns))
+        entity_hash = ["_entity"] * ("_entity" in events.columns)
+        content = F.xxhash64(*(_plain(F.col(column)) for column in columns), *entity_hash)
         others = [column for column in events.columns if column not in columns]
         nth = F.row_number().over(Window.partitionBy("_content").orderBy(*others))
         events = events.withColumn("_content", content)
