@@ -110,7 +110,9 @@ def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Locatio
         "left_out": left_out,
         "selection": {key: getattr(selection, key) for key in ("method", "cg_rate", "floor")},
     }
-    findings += _check_tables(Tables(stage, facts), census, later, has_id=bool(data.id))
+    table_findings, weight_facts = _check_tables(Tables(stage, facts), census, later, has_id=bool(data.id))
+    findings += table_findings
+    facts["selection"] |= weight_facts
     stage.commit({TRANSFORM_FILE: to_json(transform.to_json())}, **facts, checks=list(map(asdict, findings)))
     meter.advance()
     for name, reason in left_out.items():
@@ -120,8 +122,10 @@ def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Locatio
             say("warning", f"Warning: {finding.message}")
 
 
-def _check_tables(tables: Tables, census: Census, later: Selection, *, has_id: bool) -> list[Finding]:
-    """Also adds to the manifest what it finds of the weights."""
+def _check_tables(
+    tables: Tables, census: Census, later: Selection, *, has_id: bool
+) -> tuple[list[Finding], dict[str, Any]]:
+    """The findings, and what the manifest records of the weights."""
     weighted = rows.scan(tables, rows.Rows("labelled", "train", weighted=True))
     weights = WeightSummary.of(
         (b["label"].to_numpy().astype(float), b["weight"].to_numpy()) for b in weighted
@@ -131,7 +135,6 @@ def _check_tables(tables: Tables, census: Census, later: Selection, *, has_id: b
     weights_check = check_weights(weights, n_train, *cg)
     # With the decision logged and nearly every allowed row labelled, the weights rest on no assumption.
     exact = later.method == "decision" and later.rates[0] >= 0.98 and agrees_with_cg(weights, *cg)
-    tables.manifest["selection"] |= {"rows": n_train, "exact": exact, **asdict(weights)}
 
     n_frauds = [
         rows.count(tables, evaluation_rows(tables, split).with_label(1)) for split in ("valid", "test")
@@ -141,7 +144,7 @@ def _check_tables(tables: Tables, census: Census, later: Selection, *, has_id: b
     findings = [repeats, check_frauds(*n_frauds), weights_check]
     if census.all_cg:
         findings.append(check_test_labels(census.count(split="test", table="unlabelled", _mature=True)))
-    return findings
+    return findings, {"rows": n_train, "exact": exact, **asdict(weights)}
 
 
 def _read_events(

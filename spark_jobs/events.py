@@ -8,9 +8,18 @@ from pyspark.sql.types import DoubleType
 
 from fraud_models.config.schema import Data
 from fraud_models.errors import InputError
-from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, WHOLE_NUMBER
+from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS
 from spark_jobs.read import named
-from spark_jobs.roles import check_roles, flag_role, id_role, label_role, normal_word, time_role, trimmed
+from spark_jobs.roles import (
+    check_roles,
+    flag_role,
+    id_role,
+    label_role,
+    normal_text,
+    normal_word,
+    time_role,
+    trimmed,
+)
 
 
 def raw_column(position: int) -> str:
@@ -143,14 +152,10 @@ def with_outcomes(events: DataFrame, outcomes: DataFrame, data: Data, as_of: dat
     outcomes = outcomes.where(F.coalesce(known_at.value <= as_of, says_something))
     if not outcomes.isEmpty():
         check_roles(outcomes, [label, known_at])
-    latest = outcomes.groupBy(normal_id(id_role(outcomes, data.id).value).alias("_outcome_id")).agg(
+    latest = outcomes.groupBy(normal_text(id_role(outcomes, data.id).value).alias("_outcome_id")).agg(
         F.max(F.struct(known_at.value.alias("at"), label.value.alias("label")))["label"].alias("label")
     )
-    return events.join(latest, normal_id(F.col("id")) == F.col("_outcome_id"), "left").drop("_outcome_id")
-
-
-def normal_id(column: Column) -> Column:
-    return F.regexp_replace(trimmed(column), WHOLE_NUMBER, "$1")
+    return events.join(latest, normal_text(F.col("id")) == F.col("_outcome_id"), "left").drop("_outcome_id")
 
 
 def with_maturity(events: DataFrame, data: Data, as_of: datetime | None) -> DataFrame:

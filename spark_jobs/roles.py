@@ -36,8 +36,12 @@ def trimmed(column: Column) -> Column:
     return F.regexp_replace(column.cast("string"), PADDING, "")
 
 
+def normal_text(column: Column) -> Column:
+    return F.regexp_replace(trimmed(column), WHOLE_NUMBER, "$1")
+
+
 def normal_word(column: Column) -> Column:
-    return F.lower(F.regexp_replace(trimmed(column), WHOLE_NUMBER, "$1"))
+    return F.lower(normal_text(column))
 
 
 def _look_up(name: str, meanings: Mapping[str, int | None], message: str) -> Role:

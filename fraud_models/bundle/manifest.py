@@ -1,13 +1,12 @@
 """A bundle's files, and the manifest that vouches for them. docs/scoring.md describes the format."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from typing import Any
 
 from fraud_models.errors import InputError
 from fraud_models.workdir.location import Location
-from fraud_models.workdir.stage import MANIFEST, Stage
+from fraud_models.workdir.stage import MANIFEST, Stage, checksum
 
 FORMAT = 1
 TRANSFORM_FILE, CALIBRATION_FILE = "transform.json", "calibration.json"
@@ -24,7 +23,7 @@ class Contents:
 
     @staticmethod
     def of(files: dict[str, bytes], *, lineage: dict[str, Any], **facts: Any) -> "Contents":
-        checksums = {name: _checksum(content) for name, content in files.items()}
+        checksums = {name: checksum(content) for name, content in files.items()}
         manifest = {"bundle_format": FORMAT, **facts, "lineage": lineage, "files": checksums}
         return Contents(manifest | {"lineage": lineage | {_SEAL: _seal(manifest)}}, files)
 
@@ -33,9 +32,9 @@ class Contents:
         """The manifest is read once, so a bundle that is replaced meanwhile is refused, never mixed."""
         manifest = _read_manifest(folder)
         files = {}
-        for name, checksum in manifest["files"].items():
+        for name, expected in manifest["files"].items():
             file = folder / name
-            if not file.is_file() or _checksum(content := file.read()) != checksum:
+            if not file.is_file() or checksum(content := file.read()) != expected:
                 raise _damaged(file)
             files[name] = content
         return Contents(manifest, files)
@@ -77,11 +76,7 @@ def _read_manifest(folder: Location) -> dict[str, Any]:
 def _seal(manifest: dict[str, Any]) -> str:
     """The checksum of everything else that the manifest says."""
     lineage = {key: value for key, value in manifest["lineage"].items() if key != _SEAL}
-    return _checksum(json.dumps(manifest | {"lineage": lineage}, sort_keys=True).encode())
-
-
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    return checksum(json.dumps(manifest | {"lineage": lineage}, sort_keys=True).encode())
 
 
 def _damaged(file: Location) -> InputError:

@@ -72,7 +72,7 @@ def write_template(table: str, given: dict[str, Any], overrides: Sequence[str], 
 
     lines = [
         "# Relative paths start at this file.",
-        *_lines(settings, {"workdir": ("", "")}, "", only_listed=True),
+        f"workdir: {_scalar(settings['workdir'])}",
     ]
     lines += ["data:", *_lines(data, _DATA_KEYS, "  ")]
     lines += textwrap.wrap(f"Every other column is a feature: {json.dumps(features)}", 108, **_COMMENT)
@@ -94,11 +94,9 @@ def write_template(table: str, given: dict[str, Any], overrides: Sequence[str], 
 _COMMENT: dict[str, Any] = {"initial_indent": "  # ", "subsequent_indent": "  # "}
 
 
-def _lines(
-    values: dict[str, Any], keys: dict[str, tuple[str, str]], indent: str, only_listed: bool = False
-) -> list[str]:
+def _lines(values: dict[str, Any], keys: dict[str, tuple[str, str]], indent: str) -> list[str]:
     lines = []
-    for key in keys if only_listed else dict.fromkeys([*keys, *values]):
+    for key in dict.fromkeys([*keys, *values]):
         example, meaning = keys.get(key, ("", ""))
         line = f"{indent}{key}: {_scalar(values[key])}" if key in values else f"{indent}# {key}: {example}"
         lines.append(f"{line:<38}  # {meaning}" if meaning else line)

@@ -29,6 +29,10 @@ def code_version() -> str:
     return f"{version('tabfraud')}+{digest.hexdigest()[:12]}"
 
 
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
 def fingerprint(*inputs: Any) -> str:
     def plain(value: Any) -> Any:
         if isinstance(value, BaseModel):
@@ -38,7 +42,7 @@ def fingerprint(*inputs: Any) -> str:
         raise TypeError(f"{value!r} cannot be part of a fingerprint")
 
     text = json.dumps(inputs, sort_keys=True, default=plain)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return checksum(text.encode())[:16]
 
 
 @dataclass(frozen=True)
@@ -67,13 +71,13 @@ class Stage:
         (self.folder / MANIFEST).delete()
         for name, content in files.items():
             (self.folder / name).write(content)
-        checksums = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        checksums = {name: checksum(content) for name, content in files.items()}
         (self.folder / MANIFEST).write_json({**facts, "files": checksums})
 
     def read(self, name: str) -> bytes:
         file = self.folder / name
         content = file.read() if file.is_file() else b""
-        if hashlib.sha256(content).hexdigest() != self.manifest["files"].get(name):
+        if checksum(content) != self.manifest["files"].get(name):
             raise self._damaged(name)
         return content
 
