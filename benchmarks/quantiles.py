@@ -97,7 +97,7 @@ def run(folder: Path, n_rows: int, n_features: int, repeats: int) -> None:
 
 
 def check_ranks(table: pa.Table, outputs: dict[str, Location], names: list[str]) -> None:
-    """Each side against the exact ranks. A bucket stands for the rank at its middle."""
+    """Every cell of each side against its exact rank, and against the other side."""
     ours, peer = (
         pa.Table.from_batches(Source.open(outputs[side].uri).batches()).sort_by("id")
         for side in ("ours", "peer")
@@ -107,16 +107,12 @@ def check_ranks(table: pa.Table, outputs: dict[str, Location], names: list[str])
         exact = np.empty(len(table))
         exact[np.argsort(table[name].to_numpy())] = (np.arange(len(table)) + 0.5) / len(table)
         a, b = ndtr(ours[name].to_numpy()), (peer[f"bucket_{name}"].to_numpy() + 0.5) / N_BUCKETS
-        gaps.append(
-            [np.abs(a - exact).max(), np.abs(b - exact).max(), np.abs(a - b).max(), np.abs(a - b).mean()]
-        )
-    ours_gap, peer_gap, largest, mean = np.max(gaps, axis=0)
+        gaps.append([np.abs(a - exact).max(), np.abs(b - exact).max(), np.abs(a - b).max()])
+    ours_gap, peer_gap, to_middle = np.max(gaps, axis=0)
+    to_bucket = to_middle - 0.5 / N_BUCKETS
     print(f"Largest error in a rank: ours {ours_gap:.4f}, the peer's {peer_gap:.4f}")
-    print(
-        f"Between the two: {mean:.4f} on average in the worst column, {largest:.4f} in the worst cell",
-        flush=True,
-    )
-    assert max(ours_gap, peer_gap, mean) <= 0.002
+    print(f"Our worst cell is {to_bucket:.4f} from the peer's bucket, {to_middle:.4f} from its middle", flush=True)
+    assert max(ours_gap, peer_gap, to_bucket) <= 0.002
 
 
 if __name__ == "__main__":

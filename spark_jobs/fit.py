@@ -17,8 +17,8 @@ from spark_jobs.census import Census
 from spark_jobs.events import raw_column
 from spark_jobs.splits import uniform
 
-MAX_SAMPLE_ROWS = 500_000  # ranks are then within about 0.002
-MAX_SAMPLE_BYTES = 220_000_000
+MAX_SAMPLE_ROWS = 650_000  # ranks are then within about 0.002
+MAX_SAMPLE_BYTES = 260_000_000
 _BYTES = {"boolean": 1, "float": 4, "int": 4, "smallint": 2, "tinyint": 1, "bigint": 8, "double": 8}
 _BYTES_OF_TEXT = 24
 MAX_MODELLED_ROWS = 250_000  # of the sample, for the selection model and the checks
