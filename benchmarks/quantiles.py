@@ -111,7 +111,10 @@ def check_ranks(table: pa.Table, outputs: dict[str, Location], names: list[str])
     ours_gap, peer_gap, to_middle = np.max(gaps, axis=0)
     to_bucket = to_middle - 0.5 / N_BUCKETS
     print(f"Largest error in a rank: ours {ours_gap:.4f}, the peer's {peer_gap:.4f}")
-    print(f"Our worst cell is {to_bucket:.4f} from the peer's bucket, {to_middle:.4f} from its middle", flush=True)
+    print(
+        f"Our worst cell is {to_bucket:.4f} from the peer's bucket, {to_middle:.4f} from its middle",
+        flush=True,
+    )
     assert max(ours_gap, peer_gap, to_bucket) <= 0.002
 
 

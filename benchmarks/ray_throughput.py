@@ -24,7 +24,7 @@ from fraud_models.models.plan import NetworkWork, Plan
 from fraud_models.progress import parse
 from fraud_models.simulator.traffic import Traffic
 from fraud_models.workdir.tables import Tables
-from ray_jobs.trainer import WORKER_ENVIRONMENT
+from ray_jobs.cluster import WORKER_ENVIRONMENT
 
 N_BARE_STEPS = 300
 TARGET = 0.85

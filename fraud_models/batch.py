@@ -24,6 +24,9 @@ class Batch:
     def matrix(self) -> np.ndarray:
         return feature_matrix(self.numbers, self.categories)
 
+    def missing_shares(self) -> list[float]:
+        return missing_shares(self.numbers, self.categories)
+
     @staticmethod
     def concatenate(batches: Sequence["Batch"]) -> "Batch":
         return Batch(*(np.concatenate([getattr(b, field.name) for b in batches]) for field in fields(Batch)))
@@ -32,6 +35,11 @@ class Batch:
 def feature_matrix(numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
     """float32 [B, M + L], as LightGBM takes rows."""
     return np.concatenate([numbers, categories], axis=1, dtype=np.float32)
+
+
+def missing_shares(numbers: np.ndarray, categories: np.ndarray) -> list[float]:
+    """Of each feature. A missing category has the code 0."""
+    return [*np.isnan(numbers).mean(axis=0).tolist(), *(categories == 0).mean(axis=0).tolist()]
 
 
 def fill_missing(numbers: np.ndarray, fillers: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from fraud_models.config.schema import Config
 from fraud_models.progress import say
@@ -21,6 +22,12 @@ _FOR_EVERY_JOB = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "3600",  # the search keeps its own record of finished trials
+}
+WORKER_ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin are many times slower once a core is shared
+    # Or glibc hands large tensors back to the system, and every step pays for their pages again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
 }
 _OBJECT_STORE_BYTES = 200 * 2**20  # no data passes through it
 
@@ -108,3 +115,13 @@ def _embedded(config: Config) -> Iterator[None]:
     finally:
         ray.shutdown()
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def results_of(tasks: list[Any]) -> list[Any]:
+    """Waits for Ray tasks, and raises a task's own error, so that its message and exit status arrive."""
+    import ray
+
+    try:
+        return ray.get(tasks)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fraud_models.config.schema import Config
 from fraud_models.job import RAY_STAGES, job_parser, run_job
-from fraud_models.models.plan import Boosting, Finetuning, NetworkWork, Plan, Pretraining
+from fraud_models.models.plan import Boosting, Finetuning, Imputing, NetworkWork, Plan, Pretraining
 from fraud_models.progress import say
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import ray_cluster
@@ -25,6 +25,10 @@ def launch(plan: Plan, stages: Sequence[str]) -> None:
         from ray_jobs.resources import worker_layout
 
         layout = worker_layout(plan.config.resources) if networks else None  # refuses before any training
+        if (tunes or "finetune" in stages) and plan.pending(Imputing):
+            from ray_jobs.impute import run_imputations
+
+            run_imputations(plan)
         if tunes:
             from ray_jobs.search import run_searches
 

@@ -49,15 +49,17 @@ class LightGBMTrial(tune.Trainable):
     def step(self) -> dict[str, Any]:
         task = self.config["task"]
         fit = self._trainer.run_trial(task.work, task.trial) if task.trial else self._trainer.fit(task.work)
-        print(f"{task.name}: validation AP {fit.valid_ap:.4f} with {fit.n_trees} trees")
-        return {"valid_ap": fit.valid_ap, "n_trees": fit.n_trees, "done": True}
+        print(f"{task.name}: {', '.join(f'{key} {value:.4g}' for key, value in fit.result.items())}")
+        return {**fit.result, "done": True}
 
 
 class _Rungs(Searcher):
     """Offers whatever can run now. While one search waits for its rung to end, the next one's trials run."""
 
     def __init__(self, plan: Plan, n_actors: int) -> None:
-        super().__init__(metric="valid_ap", mode="max")
+        super().__init__(
+            metric="n_trees", mode="max"
+        )  # Tune wants one that every trial reports, and never uses it
         self._n_actors = n_actors
         self._fits = plan.pending(Boosting)
         self._names = {work.search: model for work, model in reversed(self._fits.items())}
@@ -92,7 +94,8 @@ class _Rungs(Searcher):
     def on_trial_complete(self, trial_id: str, result: dict | None = None, error: bool = False) -> None:
         task = self._running.pop(trial_id)
         if result and task.trial and isinstance(search := task.work, Search):
-            self._runs[search].record(task.trial, valid_ap=result["valid_ap"], n_trees=result["n_trees"])
+            measured = {key: result[key] for key in ("valid_ap", "valid_loss", "n_trees") if key in result}
+            self._runs[search].record(task.trial, measured)
             if not self._waiting[search] and all(other.work != search for other in self._running.values()):
                 self._waiting[search] = self._next_tasks(search)
         self._meter.advance()

@@ -15,15 +15,10 @@ from fraud_models.errors import TabfraudError
 from fraud_models.models.plan import NetworkWork, Plan
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.tables import Tables
+from ray_jobs.cluster import WORKER_ENVIRONMENT
 from ray_jobs.resources import Layout
 
 MAX_RESTARTS = 3
-WORKER_ENVIRONMENT = {
-    "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin are many times slower once a core is shared
-    # Or glibc hands large tensors back to the system, and every step pays for their pages again.
-    "MALLOC_MMAP_THRESHOLD_": str(2**30),
-    "MALLOC_TRIM_THRESHOLD_": str(2**30),
-}
 
 
 class _SharedDevices(Backend):

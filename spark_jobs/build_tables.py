@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from typing import Any
 
-from deltalake import DeltaTable
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -19,18 +18,16 @@ from fraud_models.checks.counts import (
 )
 from fraud_models.checks.finding import Finding
 from fraud_models.config.schema import Config
-from fraud_models.features.fit import fit_transform
 from fraud_models.job import job_parser, run_job
 from fraud_models.models.evaluation import evaluation_rows
 from fraud_models.progress import Meter, say
+from fraud_models.removal.erased import Erased
 from fraud_models.selection.weights import Selection
 from fraud_models.sources.inputs import Inputs
 from fraud_models.workdir import rows
 from fraud_models.workdir.location import Location, to_json
 from fraud_models.workdir.tables import (
     FORMAT,
-    SPLITS,
-    TABLES,
     TRANSFORM_FILE,
     Tables,
     settings_fingerprint,
@@ -47,24 +44,20 @@ from spark_jobs.events import (
     with_maturity,
     with_outcomes,
 )
-from spark_jobs.fit import MAX_MODELLED_ROWS, Sample, draw_sample, raw_features
-from spark_jobs.read import read_source
+from spark_jobs.fit import Sample
+from spark_jobs.read import read_source, scratch_folder
 from spark_jobs.session import spark_session
 from spark_jobs.splits import default_bounds, split_by_hash, split_by_time, with_table
-from spark_jobs.write import Encoder, in_key_order, write_table
+from spark_jobs.write import Encoder, write_tables
 
 
 def build_tables(spark: SparkSession, config: Config, inputs: Inputs) -> None:
-    scratch = Location(config.workdir) / "tables/scratch"
-    try:
+    with scratch_folder(spark, tables_stage(config).folder) as scratch:
         _build(spark, config, inputs, scratch)
-    finally:
-        spark.catalog.clearCache()
-        scratch.delete()
 
 
 def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Location) -> None:
-    meter = Meter("Building the tables", 6)
+    meter = Meter("Building the tables", 4)
     data, stage, versions = config.data, tables_stage(config), inputs.versions
     features = data.feature_columns(inputs.traffic.names)
     events, facts = _read_events(spark, config, inputs, features, scratch)
@@ -73,30 +66,18 @@ def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Locatio
     census = Census.take(events, config)
     census.refuse_unusable(config, facts["split"]["described"])
     events = with_table(events.where(F.col("split").isNotNull()), all_cg=census.all_cg)
-    drawn = draw_sample(events, census.count(split="train"), len(features))
-    transform, left_out = fit_transform(
-        raw_features(drawn, features), data, typed=inputs.traffic.format != "csv"
-    )
-    sample = Sample(drawn.filter(drawn["_mature"]).slice(0, MAX_MODELLED_ROWS), features, transform)
-    selection = sample.selection(census, config)
+    sample = Sample.draw(events, census, config.data, features, typed=inputs.traffic.format != "csv")
+    transform, left_out, selection = sample.transform, sample.left_out, sample.selection(census, config)
     # The Control Group's rate may have changed since training. Test rows fit nothing, so they take validation's.
     later = selection.for_period(*census.tallies("valid"))
     encoder = Encoder(data, features, transform, {"train": selection, "valid": later, "test": later})
     encoder.check_numbers(events)
     meter.advance()
 
-    def write(table: str) -> int:
-        counts = {split: census.count(table=table, split=split) for split in SPLITS}
-        chosen = in_key_order(events.where(F.col("_table") == table), counts)
-        write_table(encoder.encode(chosen), stage.folder / table)
-        meter.advance()
-        return DeltaTable((stage.folder / table).uri).version()
-
-    # Much of a Delta write is planning and logging, which leaves cores idle for the other two.
-    with ThreadPoolExecutor(len(TABLES)) as pool:
-        writing = pool.map(write, TABLES)
-        findings = sample.findings(config)
-        table_versions = dict(zip(TABLES, writing, strict=True))
+    with ThreadPoolExecutor(1) as pool:
+        checking = pool.submit(sample.findings, config)
+        table_versions, findings = write_tables(events, encoder, census, stage.folder), checking.result()
+    meter.advance()
 
     facts |= {
         "format": FORMAT,
@@ -152,17 +133,17 @@ def _read_events(
 ) -> tuple[DataFrame, dict[str, Any]]:
     """Events with their label and split, and what the report says about how they got them."""
     data, split = config.data, config.split
-    events = to_events(read_source(spark, inputs.traffic, scratch / "traffic.parquet"), data, features)
+    traffic = read_source(spark, inputs.traffic, scratch / "traffic.parquet")
+    events = to_events(traffic, data, features, Erased.open(config.workdir))
     n_repeated = repeated_ids(events, data)
     as_of = data.as_of or (latest_time(events) if data.label_delay or data.outcomes else None)
     if inputs.outcomes and as_of:
         events = with_outcomes(
             events, read_source(spark, inputs.outcomes, scratch / "outcomes.parquet"), data, as_of
         )
-    distinct_ids = bool(data.id) and data.duplicate_ids == "refuse"
-    events = with_maturity(with_keys(events, distinct_ids=distinct_ids), data, as_of)
-    if inputs.outcomes or not distinct_ids:
-        events = events.persist()  # or every later pass would repeat a shuffle
+    events = with_maturity(
+        with_keys(events, data), F.col("_time") <= as_of - data.label_delay if as_of else F.lit(True)
+    )
 
     if data.time:
         if not split.valid_from:
@@ -187,7 +168,7 @@ def main(config: Config) -> None:
         say("note", "The tables are up to date.")
         return
     inputs.check_columns(config)
-    Meter("Building the tables", 6)
+    Meter("Building the tables", 4)
     with spark_session(config.resources) as spark:
         build_tables(spark, config, inputs)
 

@@ -1,5 +1,6 @@
 """Counts of events, from one pass, and the refusals that follow from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,12 +21,14 @@ class Census:
     all_cg: bool  # every row has a label, so there is no bias and all of it is the Control Group
 
     @staticmethod
-    def take(events: DataFrame, config: Config) -> "Census":
+    def take(events: DataFrame, config: Config, all_cg: bool | None = None) -> "Census":
+        """`all_cg` is found from the training and validation rows, unless it is given."""
         counted = events.groupBy("split", "label", "_cg", "_blocked", "_mature").count().collect()
         groups = [row.asDict() for row in counted]
-        fitted = [group for group in groups if group["_mature"] and group["split"] in ("train", "valid")]
-        complete = all(group["label"] is not None for group in fitted)
-        all_cg = complete and not (config.data.control_group or config.data.label_probability)
+        if all_cg is None:
+            fitted = [group for group in groups if group["_mature"] and group["split"] in ("train", "valid")]
+            complete = all(group["label"] is not None for group in fitted)
+            all_cg = complete and not (config.data.control_group or config.data.label_probability)
         for group in groups:
             labelled_table = "cg" if all_cg or group["_cg"] else "no_cg"
             group["table"] = "unlabelled" if group["label"] is None else labelled_table
@@ -43,14 +46,14 @@ class Census:
 
         return tally(False), tally(True)
 
-    def by_table(self) -> dict[str, dict[str, dict[str, int]]]:
+    def by_table(self, splits: Sequence[str] = SPLITS) -> dict[str, dict[str, dict[str, int]]]:
         return {
             table: {
                 split: {
                     "rows": self.count(table=table, split=split),
                     "frauds": self.count(table=table, split=split, label=1),
                 }
-                for split in SPLITS
+                for split in splits
             }
             for table in TABLES
         }
@@ -58,11 +61,7 @@ class Census:
     def refuse_unusable(self, config: Config, split_described: str) -> None:
         data = config.data
         has_cg = bool(data.control_group)
-        if has_cg and not self.count(table="cg"):
-            raise InputError(
-                f"data.control_group column {data.control_group!r} is true for no labelled row. "
-                "If there is no Control Group, remove that key."
-            )
+        self.refuse_empty_cg(config)
         fix = "Move split.valid_from and split.test_from" if data.time else "Give more labelled rows"
         for split, period in _PERIODS.items():
             for label, kind in ((1, "fraud"), (0, "genuine row")):
@@ -72,9 +71,19 @@ class Census:
                         f"{self.count(split=split):,} rows ({split_described}). {fix}, so that every split has "
                         "frauds and genuine rows, and check that the label's values are declared."
                     )
-        allowed, blocked = self.tallies("train")
+        self.refuse_unlogged_decision(config)
+
+    def refuse_empty_cg(self, config: Config) -> None:
+        if config.data.control_group and not self.count(table="cg"):
+            raise InputError(
+                f"data.control_group column {config.data.control_group!r} is true for no labelled row. "
+                "If there is no Control Group, remove that key."
+            )
+
+    def refuse_unlogged_decision(self, config: Config) -> None:
+        data, (allowed, blocked) = config.data, self.tallies("train")
         expected = blocked.rows * allowed.cg / max(allowed.rows, 1)
-        if has_cg and not data.label_probability and blocked.cg == 0 and expected >= 10:
+        if data.control_group and not data.label_probability and blocked.cg == 0 and expected >= 10:
             raise InputError(
                 f"data.blocked column {data.blocked!r} is true for no labelled Control Group row, where about "
                 f"{expected:.0f} were expected. For those rows it must say what the decision would have been. "

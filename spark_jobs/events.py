@@ -2,12 +2,14 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.types import DoubleType
+from pyspark.sql.types import DoubleType, FloatType
 
 from fraud_models.config.schema import Data
 from fraud_models.errors import InputError
+from fraud_models.removal.erased import Erased
 from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS
 from spark_jobs.read import named
 from spark_jobs.roles import (
@@ -43,8 +45,10 @@ def number_columns(data: Data) -> dict[str, str]:
     return {column: name for column, name in columns.items() if name}
 
 
-def to_events(traffic: DataFrame, data: Data, features: list[str]) -> DataFrame:
-    """Checks every value of the label, the time, the flags and the id."""
+def to_events(
+    traffic: DataFrame, data: Data, features: list[str], erased: Erased, since: datetime | None = None
+) -> DataFrame:
+    """Checks every value of the label, the time, the flags and the id. With `since`, there may be no rows."""
     roles = {}
     if not data.outcomes:
         roles["label"] = label_role(data)
@@ -58,7 +62,14 @@ def to_events(traffic: DataFrame, data: Data, features: list[str]) -> DataFrame:
         roles["_blocked"] = flag_role("data.blocked", data.blocked)
     if data.as_of:  # later rows must change nothing, not even by being wrong
         traffic = traffic.where(F.coalesce(roles["_time"].value <= data.as_of, F.lit(True)))
-    check_roles(traffic, list(roles.values()))
+    if since:
+        traffic = traffic.where(F.coalesce(roles["_time"].value >= since, F.lit(True)))
+    if data.id:
+        traffic = _without(traffic, erased, "id", roles["id"].value)
+    if data.entity:
+        traffic = _without(traffic, erased, "entity", named(data.entity))
+    if not check_roles(traffic, list(roles.values())) and not since:
+        raise InputError("The table has no rows.")
 
     columns = {"_cg": F.lit(False), "_blocked": F.lit(False), "_time": F.lit(None).cast("timestamp")}
     columns |= {column: role.value for column, role in roles.items()}
@@ -70,6 +81,19 @@ def to_events(traffic: DataFrame, data: Data, features: list[str]) -> DataFrame:
         entity = named(data.entity)
         columns["_entity"] = F.when(~_is_missing(entity), F.xxhash64(trimmed(entity)))
     return traffic.select(*(value.alias(column) for column, value in columns.items()))
+
+
+def _without(traffic: DataFrame, erased: Erased, kind: str, column: Column) -> DataFrame:
+    if not erased.hashes[kind]:
+        return traffic
+
+    def is_erased(texts: pa.Array) -> pa.Array:
+        return erased.holds(kind, texts)
+
+    whole = F.when(column.cast("string").contains("E"), column.try_cast("long"))  # a float, as Java spells it
+    is_float = isinstance(traffic.select(column).schema[0].dataType, DoubleType | FloatType)
+    text = F.coalesce(whole.cast("string"), column.cast("string")) if is_float else column.cast("string")
+    return traffic.where(~F.arrow_udf(is_erased, "boolean")(text))  # type: ignore[call-overload]
 
 
 def _is_missing(column: Column) -> Column:
@@ -89,12 +113,13 @@ def repeated_ids(events: DataFrame, data: Data) -> int:
     return n_repeated
 
 
-def with_keys(events: DataFrame, *, distinct_ids: bool) -> DataFrame:
+def with_keys(events: DataFrame, data: Data) -> DataFrame:
     """Adds `_key`, the hash by which rows are sampled and ordered, and an `id` where there is none.
 
     Without distinct ids a row is known by its content and, among equal rows, a number. Neither the order of
     the source nor its format changes that.
     """
+    distinct_ids = data.id and data.duplicate_ids == "refuse"
     if distinct_ids:
         identity = F.col("id").cast("string")
     else:
@@ -111,7 +136,10 @@ def with_keys(events: DataFrame, *, distinct_ids: bool) -> DataFrame:
     if "id" not in events.columns:
         keyed = keyed.withColumn("id", F.col("_identity"))
     entity = F.coalesce("_entity", "_key") if "_entity" in events.columns else F.col("_key")
-    return keyed.withColumn("_entity", entity).drop("_content", "_identity")
+    keyed = keyed.withColumn("_entity", entity).drop("_content", "_identity")
+    return (
+        keyed.persist() if data.outcomes or not distinct_ids else keyed
+    )  # or every pass would repeat a shuffle
 
 
 def repeated_rows(keyed: DataFrame) -> int:
@@ -141,8 +169,10 @@ def latest_time(events: DataFrame) -> datetime:
     return latest
 
 
-def with_outcomes(events: DataFrame, outcomes: DataFrame, data: Data, as_of: datetime) -> DataFrame:
-    """Each event's label is its latest outcome known at `as_of`. Of two at one time, fraud wins."""
+def with_outcomes(
+    events: DataFrame, outcomes: DataFrame, data: Data, as_of: datetime, known_by: Column | None = None
+) -> DataFrame:
+    """Each event's label is its latest outcome known at `as_of`, and by its own `known_by`. In a tie, fraud wins."""
     assert data.id
     assert data.outcomes
     label = label_role(data)
@@ -150,15 +180,15 @@ def with_outcomes(events: DataFrame, outcomes: DataFrame, data: Data, as_of: dat
     # An open case has neither a label nor a time.
     says_something = label.value.isNotNull() | label.fault.isNotNull()
     outcomes = outcomes.where(F.coalesce(known_at.value <= as_of, says_something))
-    if not outcomes.isEmpty():
-        check_roles(outcomes, [label, known_at])
-    latest = outcomes.groupBy(normal_text(id_role(outcomes, data.id).value).alias("_outcome_id")).agg(
-        F.max(F.struct(known_at.value.alias("at"), label.value.alias("label")))["label"].alias("label")
+    check_roles(outcomes, [label, known_at])
+    gathered = outcomes.groupBy(normal_text(id_role(outcomes, data.id).value).alias("_outcome_id")).agg(
+        F.collect_list(F.struct(known_at.value.alias("at"), label.value.alias("label"))).alias("_outcomes")
     )
-    return events.join(latest, normal_text(F.col("id")) == F.col("_outcome_id"), "left").drop("_outcome_id")
+    known = F.filter("_outcomes", lambda outcome: outcome["at"] <= (as_of if known_by is None else known_by))
+    joined = events.join(gathered, normal_text(F.col("id")) == F.col("_outcome_id"), "left")
+    return joined.withColumn("label", F.array_max(known)["label"]).drop("_outcome_id", "_outcomes")
 
 
-def with_maturity(events: DataFrame, data: Data, as_of: datetime | None) -> DataFrame:
-    """Takes the label from rows younger than the delay, which are not `_mature`."""
-    mature = F.col("_time") <= as_of - data.label_delay if as_of else F.lit(True)
+def with_maturity(events: DataFrame, mature: Column) -> DataFrame:
+    """Takes the label from rows that are not `mature`: those younger than the delay."""
     return events.withColumns({"_mature": mature, "label": F.when(mature, F.col("label"))})

@@ -7,10 +7,11 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from fraud_models.batch import feature_matrix
+from fraud_models.batch import feature_matrix, missing_shares
 from fraud_models.checks.features import check_leaks, check_random_cg
 from fraud_models.checks.finding import Finding
-from fraud_models.config.schema import Config
+from fraud_models.config.schema import Config, Data
+from fraud_models.features.fit import fit_transform
 from fraud_models.features.transform import FeatureTransform
 from fraud_models.selection.weights import Events, Selection, choose_method, fit_selection
 from spark_jobs.census import Census
@@ -52,6 +53,19 @@ class Sample:
     rows: pa.RecordBatch
     features: list[str]
     transform: FeatureTransform
+    left_out: dict[str, str]  # the reason for each column that the transform does not take
+
+    @staticmethod
+    def draw(events: DataFrame, census: Census, data: Data, features: list[str], *, typed: bool) -> "Sample":
+        """The transform is fitted on the younger rows too."""
+        drawn = draw_sample(events, census.count(split="train"), len(features))
+        transform, left_out = fit_transform(raw_features(drawn, features), data, typed=typed)
+        return Sample(
+            drawn.filter(drawn["_mature"]).slice(0, MAX_MODELLED_ROWS), features, transform, left_out
+        )
+
+    def missing_shares(self) -> list[float]:
+        return missing_shares(*self.transform.apply(raw_features(self.rows[:_CHECKED_ROWS], self.features)))
 
     def _column(self, name: str) -> np.ndarray:
         return self.rows[name].to_numpy(zero_copy_only=False)

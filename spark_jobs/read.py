@@ -1,6 +1,8 @@
 """A user's table as a DataFrame."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
@@ -22,6 +24,16 @@ def spark_uri(location: Location) -> str:
 def named(name: str) -> Column:
     """The column with exactly this name, dots and all."""
     return F.col("`{}`".format(name.replace("`", "``")))
+
+
+@contextmanager
+def scratch_folder(spark: SparkSession, inside: Location) -> Iterator[Location]:
+    """For one job, after which Spark's cache is cleared too."""
+    try:
+        yield inside / "scratch"
+    finally:
+        spark.catalog.clearCache()
+        (inside / "scratch").delete()
 
 
 def read_source(spark: SparkSession, source: Source, scratch: Location) -> DataFrame:

@@ -103,10 +103,10 @@ def id_role(frame: DataFrame, name: str) -> Role:
     return Role(trimmed(column) if isinstance(kind, StringType) else column, F.when(empty, ""), message)
 
 
-def check_roles(frame: DataFrame, roles: list[Role]) -> None:
-    faults = frame.agg(F.count("*"), *(F.min(role.fault) for role in roles)).collect()[0]
-    if faults[0] == 0:
-        raise InputError("The table has no rows.")
-    for role, value in zip(roles, faults[1:], strict=True):
+def check_roles(frame: DataFrame, roles: list[Role]) -> int:
+    """Returns the number of rows."""
+    n_rows, *faults = frame.agg(F.count("*"), *(F.min(role.fault) for role in roles)).collect()[0]
+    for role, value in zip(roles, faults, strict=True):
         if value is not None:
             raise InputError(role.message.replace(_SHOWN_VALUE, repr(value)))
+    return n_rows

@@ -1,11 +1,13 @@
 """Applies the transform and the weights on the executors, and writes a Delta table."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from deltalake import DeltaTable
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, FloatType, IntegerType, StringType, StructField, StructType
@@ -16,6 +18,8 @@ from fraud_models.errors import InputError
 from fraud_models.features.transform import FeatureTransform
 from fraud_models.selection.weights import Events, Selection
 from fraud_models.workdir.location import Location
+from fraud_models.workdir.tables import SPLITS, TABLES
+from spark_jobs.census import Census
 from spark_jobs.events import number_columns, raw_column
 from spark_jobs.fit import raw_features
 from spark_jobs.read import spark_uri
@@ -103,21 +107,48 @@ def in_key_order(events: DataFrame, rows_by_split: dict[str, int]) -> DataFrame:
 
     The stored order is then random, as training needs it, and owes nothing to the source's order.
     """
-    partition, first = F.lit(0), 0
-    position = F.col("_key") / 2.0**64 + 0.5
+    places, first = [], 0
     for split, n_rows in rows_by_split.items():
         n_files = math.ceil(n_rows * len(events.columns) / CELLS_PER_FILE)
-        within = F.least(F.floor(position * n_files), F.lit(n_files - 1))
-        partition = F.when(F.col("split") == split, first + within).otherwise(partition)
+        places += [F.lit(split), F.array(F.lit(first), F.lit(n_files))]
         first += n_files
-    return events.repartitionById(max(first, 1), partition.cast("int")).sortWithinPartitions("_key")
+    place = F.try_element_at(F.create_map(*places), F.col("split")) if places else F.array(F.lit(0), F.lit(1))
+    within = F.least(F.floor((F.col("_key") / 2.0**64 + 0.5) * place[1]), place[1] - 1)
+    return events.repartitionById(max(first, 1), (place[0] + within).cast("int")).sortWithinPartitions("_key")
 
 
-def write_table(rows: DataFrame, folder: Location, *, dictionaries: bool = False) -> None:
-    """Normal scores rarely repeat, so trying Parquet's dictionaries on them wastes a fifth of the time."""
+def write_tables(
+    events: DataFrame,
+    encoder: Encoder,
+    census: Census,
+    folder: Location,
+    *,
+    splits: Sequence[str] = SPLITS,
+    since: str | None = None,
+) -> dict[str, int]:
+    """Returns each table's Delta version."""
+
+    def write(table: str) -> int:
+        counts = {split: census.count(table=table, split=split) for split in splits}
+        chosen = in_key_order(events.where(F.col("_table") == table), counts)
+        write_table(encoder.encode(chosen), folder / table, since=since)
+        return DeltaTable((folder / table).uri).version()
+
+    # Much of a Delta write is planning and logging, which leaves cores idle for the other two.
+    with ThreadPoolExecutor(len(TABLES)) as pool:
+        return dict(zip(TABLES, pool.map(write, TABLES), strict=True))
+
+
+def write_table(
+    rows: DataFrame, folder: Location, *, since: str | None = None, dictionaries: bool = False
+) -> None:
+    """Replaces the table or, with `since`, its rows from that day on.
+
+    Normal scores rarely repeat, so trying Parquet's dictionaries on them wastes a fifth of the time.
+    """
     rows.sparkSession.conf.set("parquet.enable.dictionary", dictionaries)  # Delta passes on no such option
     options = {
-        "overwriteSchema": "true",
+        **({"replaceWhere": f"split >= '{since}'"} if since else {"overwriteSchema": "true"}),
         "optimizeWrite": "false",
         "delta.dataSkippingStatsColumns": "split",  # so that no id or feature value enters the log
     }

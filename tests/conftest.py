@@ -6,12 +6,13 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks.in_process import train_here
 from fraud_models.config.schema import Resources
 from fraud_models.models.plan import Plan
 from fraud_models.report.publish import publish_report
 from fraud_models.sources.inputs import Inputs
 from fraud_models.workdir.tables import Tables
-from tests.support import QUICK, ROLES, configure, simulated, train_here
+from tests.support import QUICK, ROLES, configure, simulated
 
 
 @pytest.fixture(scope="session")

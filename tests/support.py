@@ -9,7 +9,6 @@ import pyarrow as pa
 from deltalake import DeltaTable
 
 from fraud_models.config.load import load_config
-from fraud_models.models.plan import Boosting, NetworkWork, Search
 from fraud_models.simulator.traffic import Traffic, simulate
 from fraud_models.workdir.tables import TABLES
 
@@ -41,27 +40,6 @@ def configure(folder, data, **settings):
     file = Path(folder) / "run.yaml"
     file.write_text(json.dumps({"workdir": "run", "data": {"source": "traffic.parquet"} | data, **settings}))
     return load_config(str(file))
-
-
-def train_here(plan):
-    """Does a plan's work in this process, with the trainers that Ray's workers use."""
-    import torch
-
-    from fraud_models.models.network_trainer import NetworkTrainer
-    from fraud_models.trees.search import SearchRun
-    from fraud_models.trees.trainer import TreeTrainer
-
-    trees = TreeTrainer(plan.tables, n_threads=1)
-    for search in plan.pending(Search):
-        run = SearchRun(search, plan.tables)
-        while trials := run.open_trials():
-            for trial in trials:
-                fit = trees.run_trial(search, trial)
-                run.record(trial, valid_ap=fit.valid_ap, n_trees=fit.n_trees)
-    for work in plan.pending(Boosting):
-        trees.fit(work)
-    torch.set_num_threads(1)
-    NetworkTrainer(plan.tables, torch.device("cpu")).train_all(plan.pending(NetworkWork))
 
 
 def stored_rows(config):

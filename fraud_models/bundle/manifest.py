@@ -1,6 +1,7 @@
 """A bundle's files, and the manifest that vouches for them. docs/scoring.md describes the format."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,8 @@ FORMAT = 1
 TRANSFORM_FILE, CALIBRATION_FILE = "transform.json", "calibration.json"
 THRESHOLDS_FILE, PROFILE_FILE = "thresholds.json", "profile.json"
 _SEAL = "manifest_sha256"
+_INCOMING = "incoming"  # a whole bundle inside the one that it is replacing
+_READ_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,16 @@ class Contents:
 
     @staticmethod
     def read(folder: Location) -> "Contents":
-        """The manifest is read once, so a bundle that is replaced meanwhile is refused, never mixed."""
+        """A bundle that is being replaced gives the old one or the new one, never a mixture."""
+        for _ in range(_READ_ATTEMPTS - 1):
+            with suppress(InputError, FileNotFoundError):
+                return Contents._read_newest(folder)
+        return Contents._read_newest(folder)
+
+    @staticmethod
+    def _read_newest(folder: Location) -> "Contents":
+        if (folder / _INCOMING / MANIFEST).is_file():
+            folder = folder / _INCOMING
         manifest = _read_manifest(folder)
         files = {}
         for name, expected in manifest["files"].items():
@@ -42,6 +54,34 @@ class Contents:
     def write(self, folder: Location) -> None:
         """The manifest goes first and returns last, so what is half written does not load."""
         Stage(folder).commit(self.files, **{k: v for k, v in self.manifest.items() if k != "files"})
+
+    def publish(self, folder: Location) -> None:
+        """Replaces the bundle in `folder`, which loads at every moment, even if this is killed.
+
+        Object stores cannot rename a folder. So readers are first turned to a whole copy inside it.
+        """
+        incoming, present = folder / _INCOMING, None
+        with suppress(InputError):
+            present = Contents.read(folder)
+        if present and (incoming / MANIFEST).is_file():
+            present._settle(folder)
+        if present != self:
+            self.write(incoming)
+            self._settle(folder)
+        incoming.delete()
+
+    def _settle(self, folder: Location) -> None:
+        """Touches no file that is not a bundle's."""
+        with suppress(InputError):
+            for name in _read_manifest(folder)["files"].keys() - self.files.keys():
+                if "/" not in name:
+                    (folder / name).delete()
+        self.write(folder)
+        (folder / _INCOMING / MANIFEST).delete()
+
+    @property
+    def seal(self) -> str:
+        return self.manifest["lineage"][_SEAL]
 
     def json(self, name: str) -> Any:
         return json.loads(self.files[name])

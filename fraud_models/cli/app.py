@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fraud_models.cli import scoring
+from fraud_models.cli import daily, scoring
+from fraud_models.cli.options import ConfigFile, Overrides
 from fraud_models.errors import TabfraudError
 
 app = typer.Typer(
@@ -19,10 +20,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-ConfigFile = Annotated[str, Argument(metavar="CONFIG", help="The configuration file.")]
-Overrides = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key, as in search.trials=20.")
-]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and a time estimate, and train nothing.")]
 
 
@@ -167,6 +164,10 @@ def export(
 
 app.command()(scoring.score)
 app.command()(scoring.drift)
+app.command()(daily.backtest)
+app.command()(daily.update)
+app.command()(daily.rollback)
+app.command()(daily.erase)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock, Timeout
 
@@ -13,7 +14,7 @@ from fraud_models.config.load import load_config
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
 from fraud_models.job import RAY_STAGES
-from fraud_models.models.plan import Plan, Work
+from fraud_models.models.plan import Blending, Plan, Work
 from fraud_models.report.publish import MODEL, REPORT, STUDY_REPORT, publish_report, publish_study
 from fraud_models.sources.inputs import Inputs
 from fraud_models.toolchain import cache_folder
@@ -29,9 +30,9 @@ class Pipeline:
     config: Config
     study: bool = False
 
-    @staticmethod
-    def open(config_file: str, overrides: Sequence[str] | None, *, study: bool = False) -> "Pipeline":
-        return Pipeline(config_file, overrides or (), load_config(config_file, overrides or ()), study)
+    @classmethod
+    def open(cls, config_file: str, overrides: Sequence[str] | None, *, study: bool = False) -> Self:
+        return cls(config_file, overrides or (), load_config(config_file, overrides or ()), study)
 
     @property
     def workdir(self) -> Location:
@@ -52,14 +53,16 @@ class Pipeline:
             show("The tables are up to date.")
         else:
             inputs.check_columns(self.config)
-            self._start("spark_jobs.build_tables", [], "spark.log")
+            self.start("spark_jobs.build_tables", [], "spark.log")
 
     def plan(self) -> Plan:
         return (Plan.of_study if self.study else Plan.of)(self.config, Tables.open(self.config))
 
     def train(self, stages: Sequence[str]) -> None:
-        if self.plan().pending(Work):
-            self._start("ray_jobs.launch", ["--study"] * self.study + ["--stages", *stages], "ray.log")
+        if not all(
+            isinstance(work, Blending) for work in self.plan().pending(Work)
+        ):  # the report makes those
+            self.start("ray_jobs.launch", ["--study"] * self.study + ["--stages", *stages], "ray.log")
         else:
             show("Every model is trained already.")
 
@@ -77,9 +80,9 @@ class Pipeline:
         """Refuses a second command in the same work directory. The lock goes with the process, however it ends."""
         if self.workdir.is_file():
             raise InputError(f"workdir is a file, {self.workdir}. Name a folder.")
-        self._logs.mkdir(parents=True, exist_ok=True)
+        self.logs.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self._logs / "lock").acquire(timeout=0)
+            held = FileLock(self.logs / "lock").acquire(timeout=0)
         except Timeout:
             raise InputError(
                 f"Another tabfraud command is at work in {self.workdir}. Wait for it, or use another workdir."
@@ -88,11 +91,11 @@ class Pipeline:
             yield
 
     @property
-    def _logs(self) -> Path:
+    def logs(self) -> Path:
         if self.workdir.is_local:
             return Path(self.workdir.path) / "logs"
         return cache_folder() / "logs" / fingerprint(self.workdir.uri)
 
-    def _start(self, module: str, arguments: list[str], log: str) -> None:
+    def start(self, module: str, arguments: list[str], log: str) -> None:
         settings = [f"--set={override}" for override in self.overrides]
-        supervise(module, [Location(self.config_file).uri, *settings, *arguments], self._logs / log)
+        supervise(module, [Location(self.config_file).uri, *settings, *arguments], self.logs / log)

@@ -49,6 +49,15 @@ def show_results(results: dict[str, Any]) -> None:
     show_verdict(results)
 
 
+def show_backtest(results: dict[str, Any]) -> None:
+    rows = (
+        [each["name"], f"{each['mean_ap']:.3f}", f"{each['seconds']:,.1f}", str(each["days_kept"] or "all")]
+        for each in results["strategies"]
+    )
+    show_table(["Strategy", "Mean daily AP", "Training, seconds", "Days kept"], rows)
+    show_verdict(results)
+
+
 def show_verdict(results: dict[str, Any]) -> None:
     show(results["verdict"][0], style="bold")
     for sentence in results["verdict"][1:]:

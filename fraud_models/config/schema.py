@@ -1,11 +1,21 @@
 """Every key of the configuration file. docs/configuration.md explains them."""
 
+import math
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
+from fraud_models.daily.strategies import DEFAULT_STRATEGY, MAX_COMPARED, STRATEGIES, check_strategy_name
 from fraud_models.models.registry import check_model_name
 from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, normal_word
 
@@ -95,6 +105,8 @@ class Data(Section):
             raise ValueError(f"{min(twice)!r} is in more than one of data.positive, negative and unknown")
         if self.label in (self.id, self.time, self.amount, self.control_group, self.blocked, *self.scores):
             raise ValueError(f"{self.label!r} is the label, so it can have no other role")
+        if self.segment and self.segment in (self.id, self.entity):
+            raise ValueError("data.segment cannot be the id or the entity, since reports show its values")
         return self
 
     def label_values(self) -> dict[str, int | None]:
@@ -188,6 +200,40 @@ class Study(Section):
         return sorted({*self.shares, 1.0})
 
 
+StrategyName = Annotated[str, AfterValidator(check_strategy_name)]
+StrategyNames = Annotated[
+    tuple[StrategyName, ...],
+    BeforeValidator(_listed),
+    AfterValidator(lambda names: tuple(dict.fromkeys(names))),
+    Field(min_length=1),
+]
+
+
+class Daily(Section):
+    """Backtests and updates. docs/daily.md explains the keys."""
+
+    start: date | None = None
+    window: Count = 7
+    network: Literal["ft-small", "ft-small-ssl", "ft-base", "ft-base-ssl", "ft-large", "ft-large-ssl"] = (
+        "ft-small"
+    )
+    members: Annotated[int, Field(ge=2)] = 3
+    skip: Annotated[tuple[date, ...], BeforeValidator(_listed)] = ()
+    strategies: StrategyNames | None = None
+    compare: StrategyNames | None = None
+    block_days: Count = 7
+    strategy: StrategyName = DEFAULT_STRATEGY
+    retention: Duration | None = None
+
+    @model_validator(mode="after")
+    def _few_compared(self) -> Self:
+        if self.compare and not 2 <= len(self.compare) <= MAX_COMPARED:
+            raise ValueError(f"daily.compare takes 2 to {MAX_COMPARED} strategies")
+        if absent := set(self.compare or ()) - set(self.strategies or STRATEGIES):
+            raise ValueError(f"daily.compare names {min(absent)!r}, which is not in daily.strategies")
+        return self
+
+
 class Resources(Section):
     cpus: Count | None = None
     workers: Count | None = None
@@ -211,6 +257,7 @@ class Config(Section):
     networks: Networks = Networks()
     decisions: Decisions = Decisions()
     study: Study = Study()
+    daily: Daily = Daily()
     resources: Resources = Resources()
 
     @field_validator("models")
@@ -231,6 +278,22 @@ class Config(Section):
                 "decisions.costs needs data.amount, the column that says what a payment is worth"
             )
         return self
+
+    @model_validator(mode="after")
+    def _retention_is_long_enough(self) -> Self:
+        name, retention = self.daily.strategy, self.daily.retention
+        needed = STRATEGIES[name].days_kept(lag=self.lag, window=self.daily.window)
+        if retention is not None and (needed is None or retention.days < needed):
+            raise ValueError(
+                f"{name} reads {f'the last {needed} days' if needed else 'all days'}, counting those that wait "
+                "for labels. Lengthen daily.retention, or choose another daily.strategy"
+            )
+        return self
+
+    @property
+    def lag(self) -> int:
+        """Days from the beginning of a day to that of the first day on which all of its labels are known."""
+        return 1 + math.ceil(self.data.label_delay / timedelta(days=1))
 
     @property
     def paper(self) -> bool:

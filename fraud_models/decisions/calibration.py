@@ -30,6 +30,9 @@ class Calibration:
         return expit(np.interp(margins, *self._curve))
 
 
+UNCHANGED = Calibration([-_FAR, _FAR], [-_FAR, _FAR])
+
+
 def fit_calibration(margins: np.ndarray, label: np.ndarray, weight: np.ndarray) -> Calibration:
     """Weighted maximum likelihood. The intercept has no prior, so the mean probability is the fraud rate."""
     from scipy.optimize import minimize

@@ -9,6 +9,16 @@ def average_precision(label: np.ndarray, score: np.ndarray, weight: np.ndarray |
     return float(np.sum(np.diff(found, prepend=0) * (found / flagged)) / found[-1])
 
 
+def calibrated_average_precision(
+    label: np.ndarray, score: np.ndarray, reference_rate: float, weight: np.ndarray | None = None
+) -> float:
+    """The AP that these scores would have at the fraud rate `reference_rate` (Siblini et al., 2020)."""
+    fraud, score, weight = checked_rows(label, score, weight)
+    rate = np.average(fraud, weights=weight)
+    factor = np.where(fraud, reference_rate * (1 - rate), rate * (1 - reference_rate))
+    return average_precision(fraud, score, factor if weight is None else factor * weight)
+
+
 def precision_recall_curve(
     label: np.ndarray, score: np.ndarray, weight: np.ndarray | None = None, *, n_points: int = 200
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass, replace
 
-from fraud_models.models.plan import Boosting, Finetuning, NetworkWork, Search, Work
-from fraud_models.workdir.rows import count
+from fraud_models.models.plan import Boosting, Finetuning, Imputing, NetworkWork, Search, Work
+from fraud_models.workdir.rows import Rows, count
 from fraud_models.workdir.tables import Tables
 
 _MEASURED_SECONDS = 1.0
@@ -17,8 +17,14 @@ class Estimate:
     seconds: float
 
 
+def _timed(rows: Rows) -> Rows:
+    """Rows that can be read before any work is done, and that a study's shares have in common."""
+    return Rows("labelled", rows.split) if rows.imputed else replace(rows, subset=None)
+
+
 def estimate_trees(tables: Tables, works: list[Work], n_cores: int) -> list[Estimate]:
     """Runs the first few trials of each search, each for at most a second or so of trees."""
+    from fraud_models.imputation.imputer import N_FOLDS
     from fraud_models.trees.search import SearchRun
     from fraud_models.trees.trainer import TreeTrainer
 
@@ -26,9 +32,7 @@ def estimate_trees(tables: Tables, works: list[Work], n_cores: int) -> list[Esti
     measured: dict[object, float] = {}
 
     def seconds_a_trial(search: Search) -> float:
-        whole = replace(
-            search, train=replace(search.train, subset=None), valid=replace(search.valid, subset=None)
-        )
+        whole = replace(search, train=_timed(search.train), valid=_timed(search.valid), imputing=None)
         if whole not in measured:
             measured[whole] = trainer.time_trials(whole, _MEASURED_TRIALS, _MEASURED_SECONDS)
         return measured[whole] * count(tables, search.train) / count(tables, whole.train)
@@ -40,6 +44,12 @@ def estimate_trees(tables: Tables, works: list[Work], n_cores: int) -> list[Esti
             estimates.append(Estimate(f"{work.n_trials} trials", seconds))
         elif isinstance(work, Boosting):
             estimates.append(Estimate("the best settings", seconds_a_trial(work.search) / n_cores))
+        elif isinstance(work, Imputing):
+            rows, n_fits = Rows("labelled", "train"), N_FOLDS + 1
+            like = Search(work.seed, rows, replace(rows, split="valid"), 1, False, "ours")
+            estimates.append(Estimate(f"{n_fits} teachers", n_fits * seconds_a_trial(like) / n_cores))
+        else:
+            estimates.append(Estimate("from saved scores", 0))
     return estimates
 
 
@@ -51,10 +61,12 @@ def estimate_networks(tables: Tables, works: list[Work], n_cores: int) -> list[E
         assert isinstance(work, NetworkWork)
         if (kind := (work.architecture, work.objective)) not in measured:
             measured[kind] = _seconds_a_row(tables, work, n_cores)
-        plan, n_rows = work.schedule, count(tables, work.train)
+        plan, n_rows = work.schedule, work.rows_an_epoch(tables)
         rows_an_epoch: float = min(n_rows, plan.steps_per_epoch(n_rows) * plan.batch_size)
         if isinstance(work, Finetuning):
-            rows_an_epoch += count(tables, work.valid) / 3  # a forward pass is about a third of a step
+            rows_an_epoch += (
+                work.genuine_share * count(tables, work.valid) / 3
+            )  # a forward pass is about a third of a step
         epochs = f"{'up to ' if plan.patience else ''}{plan.epochs} epochs"
         estimates.append(Estimate(epochs, plan.epochs * rows_an_epoch * measured[kind]))
     return estimates
@@ -69,7 +81,10 @@ def _seconds_a_row(tables: Tables, work: NetworkWork, n_cores: int) -> float:
     torch.set_num_threads(1)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     trainer = NetworkTrainer(tables, device)
-    objective, whole = trainer.build(work), next(trainer.training_batches(work)(0))
+    objective, whole = (
+        trainer.build(work),
+        next(trainer.training_batches(replace(work, train=_timed(work.train)))(0)),
+    )
 
     def time_steps(n_rows: int) -> float:
         batch = whole[:: max(len(whole) // n_rows, 1)]  # strided, since metric learning puts its frauds last

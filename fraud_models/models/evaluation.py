@@ -37,12 +37,12 @@ def evaluation_rows(tables: Tables, split: str, subset: Subset | None = None) ->
     return rows_of(tables, "cg", split, subset=subset)
 
 
-def choice_rows(tables: Tables) -> Rows:
+def choice_rows(tables: Tables, subset: Subset | None = None) -> Rows:
     """The validation rows on which the recommendation is made.
 
     Where the weights are exact, every labelled fraud can count, which
     makes the choice steadier than the Control Group alone does.
     """
     if tables.manifest["selection"]["exact"] and tables.has_rows("cg"):
-        return rows_of(tables, "labelled", "valid", weighted=True)
-    return evaluation_rows(tables, "valid")
+        return rows_of(tables, "labelled", "valid", weighted=True, subset=subset)
+    return evaluation_rows(tables, "valid", subset)

@@ -11,25 +11,35 @@ import torch.distributed as dist
 
 from fraud_models.batch import Batch, fill_missing
 from fraud_models.errors import TabfraudError
+from fraud_models.features.transform import FeatureTransform
 from fraud_models.models.plan import Finetuning, NetworkWork
 from fraud_models.models.scores import batches_to_score, score_files
+from fraud_models.networks.architecture import Architecture
+from fraud_models.networks.encoder import Encoder
 from fraud_models.networks.ft_transformer import FTTransformer
+from fraud_models.networks.tabm import TabM
 from fraud_models.objectives.objective import Objective
 from fraud_models.objectives.registry import build_objective
-from fraud_models.objectives.supervised import Supervised
+from fraud_models.objectives.supervised import Classifier
 from fraud_models.progress import Meter
 from fraud_models.training.checkpoint import dump_state, dump_weights, load_state, load_weights
 from fraud_models.training.export import to_onnx
 from fraud_models.training.loop import fit, predict
 from fraud_models.training.state import State
-from fraud_models.workdir.rows import batches, count
-from fraud_models.workdir.shuffle import Shuffled, WithFrauds, rebatch, short_epochs
+from fraud_models.workdir.rows import batches
+from fraud_models.workdir.shuffle import Shuffled, WithFrauds, rebatch, short_epochs, thinned
 from fraud_models.workdir.tables import Tables
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 ENCODER_FILE = "encoder.safetensors"
 MODEL_FILE = "model.onnx"
 _VALID_BATCH_ROWS = 8192
+
+
+def build_encoder(transform: FeatureTransform, architecture: Architecture) -> Encoder:
+    return (TabM if architecture.n_mlps else FTTransformer)(
+        n_numbers=len(transform.numerical), cardinalities=transform.cardinalities, architecture=architecture
+    )
 
 
 class NetworkTrainer:
@@ -54,12 +64,7 @@ class NetworkTrainer:
     def build(self, work: NetworkWork) -> Objective:
         """With freshly drawn weights."""
         torch.manual_seed(work.seed)
-        transform = self._tables.transform
-        encoder = FTTransformer(
-            n_numbers=len(transform.numerical),
-            cardinalities=transform.cardinalities,
-            architecture=work.architecture,
-        )
+        encoder = build_encoder(self._tables.transform, work.architecture)
         return build_objective(work.objective, encoder, paper=work.paper)
 
     def training_batches(self, work: NetworkWork) -> Callable[[int], Iterator[Batch]]:
@@ -67,9 +72,12 @@ class NetworkTrainer:
         plan = work.schedule
 
         def whole_epoch(number: int) -> Iterator[Batch]:
-            return self._filled(work, rows.epoch(number, plan.batch_size))
+            if work.genuine_share == 1:
+                return self._filled(work, rows.epoch(number, plan.batch_size))
+            stream = thinned(rows.epoch(number, _VALID_BATCH_ROWS), work.genuine_share, [work.seed, number])
+            return self._filled(work, rebatch(stream, plan.batch_size))
 
-        n_steps = plan.steps_per_epoch(len(rows))
+        n_steps = plan.steps_per_epoch(work.rows_an_epoch(self._tables))
         return short_epochs(whole_epoch, n_steps) if n_steps == plan.max_steps_per_epoch else whole_epoch
 
     def _train(self, work: NetworkWork, name: str) -> None:
@@ -85,7 +93,7 @@ class NetworkTrainer:
             resume = load_state(checkpoint.read()) if checkpoint.is_file() else None
         except TabfraudError as error:
             raise TabfraudError(f"{checkpoint}: {error}") from None
-        n_steps = work.schedule.epochs * work.schedule.steps_per_epoch(count(self._tables, work.train))
+        n_steps = work.schedule.epochs * work.schedule.steps_per_epoch(work.rows_an_epoch(self._tables))
         task = f"{'Training' if valid else 'Pre-training'} {name}"
         meter = Meter(task, n_steps, resume.step if resume else 0) if self._rank == 0 else None
 
@@ -108,30 +116,36 @@ class NetworkTrainer:
             on_step=meter.advance if meter else None,
             on_epoch=end_epoch,
         )
-        margins = self._score(work, objective) if isinstance(objective, Supervised) else {}
+        margins = self._score(work, objective) if isinstance(objective, Classifier) else {}
         if meter:
             facts: dict[str, Any] = {
                 "history": history,
                 "settings": asdict(work.schedule),
                 "workers": self._n_workers,
             }
-            if isinstance(objective, Supervised):
+            if isinstance(objective, Classifier):
                 model = {"file": MODEL_FILE, "missing_as_zero": work.paper}
-                stage.commit({MODEL_FILE: to_onnx(objective), **score_files(margins)}, model=model, **facts)
+                stage.commit(
+                    {MODEL_FILE: to_onnx(objective), **score_files(margins)}, members=[model], **facts
+                )
             else:
                 stage.commit({ENCODER_FILE: dump_weights(objective.encoder)}, **facts)
             checkpoint.delete()
             meter.finish()
 
     def _validation_batches(self, work: Finetuning) -> Callable[[], Iterator[Batch]]:
-        return lambda: self._filled(work, rebatch(batches(self._tables, work.valid), _VALID_BATCH_ROWS))
+        def stream() -> Iterator[Batch]:
+            rows = thinned(batches(self._tables, work.valid), work.genuine_share, [work.seed])
+            return self._filled(work, rebatch(rows, _VALID_BATCH_ROWS))
+
+        return stream
 
     def _filled(self, work: NetworkWork, stream: Iterable[Batch]) -> Iterator[Batch]:
         """The paper fills missing numbers with zero. Our networks are told that they were missing."""
         zeros = self._tables.transform.zero_scores()
         return (replace(b, numbers=fill_missing(b.numbers, zeros)) if work.paper else b for b in stream)
 
-    def _score(self, work: NetworkWork, classifier: Supervised) -> dict[str, list[np.ndarray]]:
+    def _score(self, work: NetworkWork, classifier: Classifier) -> dict[str, list[np.ndarray]]:
         """Workers take the batches in turn."""
         margins = {}
         for split, stream in batches_to_score(self._tables).items():

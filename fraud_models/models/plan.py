@@ -1,11 +1,12 @@
 """The work that a configuration asks for, as stages. Every job derives the same plan, and does its part."""
 
-from dataclasses import dataclass, replace
-from typing import TypeVar
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeVar
 
 from fraud_models.config.schema import Config, Training
 from fraud_models.errors import InputError
-from fraud_models.models.evaluation import evaluation_rows, rows_of
+from fraud_models.models.evaluation import evaluation_rows, is_unbiased, rows_of
 from fraud_models.models.registry import (
     BASELINE,
     DEFAULT_MODELS,
@@ -13,17 +14,21 @@ from fraud_models.models.registry import (
     MODELS,
     PAPER_MODELS,
     PAPER_STUDY_MODELS,
+    Blend,
     Network,
     RowSet,
     Trees,
 )
 from fraud_models.networks.architecture import Architecture, Size, architecture
 from fraud_models.training.schedule import ObjectiveName, Schedule, schedule
+from fraud_models.trees.space import Space
 from fraud_models.workdir.rows import Rows, Subset, count
 from fraud_models.workdir.stage import Stage, fingerprint
 from fraud_models.workdir.tables import Tables
 
 MIN_ROWS_TO_PRUNE = 10_000  # on fewer rows, a whole trial costs little more than starting one
+GENUINE_PER_FRAUD = 15  # in an epoch of a network that trains on all traffic
+_NARROWER_SPACE = 4  # ours needs so many times fewer trials than the paper's
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,21 @@ class Work:
     train: Rows
 
     def stage(self, tables: Tables) -> Stage:
-        name = f"{type(self).__name__.lower()}-{fingerprint(tables.fingerprint, self)}"
-        return Stage(tables.stage.folder.parent / "stages" / name)
+        return tables.work_stage(f"{type(self).__name__.lower()}-{fingerprint(tables.fingerprint, self)}")
 
     def needs(self) -> list["Work"]:
         return []
+
+    def with_needs(self) -> list["Work"]:
+        """In an order in which it can all be done."""
+        return [*(each for need in self.needs() for each in need.with_needs()), self]
+
+
+@dataclass(frozen=True)
+class Imputing(Work):
+    """Soft labels for the training and validation rows."""
+
+    flag: Literal["decision", "probability", "cg"]  # what marks the rows that stand for the unlabelled ones
 
 
 @dataclass(frozen=True)
@@ -46,6 +61,11 @@ class Search(Work):
     valid: Rows
     n_trials: int
     prunes: bool
+    space: Space = "paper"
+    imputing: Imputing | None = None
+
+    def needs(self) -> list[Work]:
+        return [self.imputing] if self.imputing else []
 
 
 @dataclass(frozen=True)
@@ -68,6 +88,10 @@ class NetworkWork(Work):
     architecture: Architecture
     schedule: Schedule
     paper: bool
+    genuine_share: float = field(default=1.0, kw_only=True)  # of those rows, in an epoch
+
+    def rows_an_epoch(self, tables: Tables) -> int:
+        return _rows_an_epoch(tables, self.train, self.genuine_share)
 
 
 @dataclass(frozen=True)
@@ -80,15 +104,29 @@ class Finetuning(NetworkWork):
     valid: Rows
     start: Pretraining | None
     size: Size
+    imputing: Imputing | None = None
 
     def needs(self) -> list[Work]:
-        return [self.start] if self.start else []
+        return [work for work in (self.imputing, self.start) if work]
 
     def recipe(self) -> dict[str, str | None]:
         pretraining = (
             f"{self.start.objective.upper()} on {self.start.train.described}" if self.start else None
         )
-        return {"backbone": f"FT-{self.size}", "pretraining": pretraining, "training": self.train.described}
+        backbone = "TabM" if self.size == "tabm" else f"FT-{self.size}"
+        return {"backbone": backbone, "pretraining": pretraining, "training": self.train.described}
+
+
+@dataclass(frozen=True)
+class Blending(Work):
+    members: tuple[Boosting | Finetuning, ...]
+
+    def needs(self) -> list[Work]:
+        return list(self.members)
+
+    def recipe(self) -> dict[str, str | None]:
+        backbones = " + ".join(str(member.recipe()["backbone"]) for member in self.members)
+        return {"backbone": backbones, "pretraining": None, "training": self.train.described}
 
 
 @dataclass(frozen=True)
@@ -96,7 +134,7 @@ class Fit:
     """One seed of one named model. Its stage holds the model and its scores."""
 
     model: str
-    work: Boosting | Finetuning
+    work: Boosting | Finetuning | Blending
     cg_share: float = 1.0
 
 
@@ -144,7 +182,7 @@ class Plan:
         """Each distinct piece of work of one kind, with the first model that needs it."""
         found: dict[W, str] = {}
         for fit in self.fits:
-            for work in (*fit.work.needs(), fit.work):
+            for work in fit.work.with_needs():
                 if isinstance(work, kind):
                     found.setdefault(work, fit.model)
         return found
@@ -154,19 +192,65 @@ class Plan:
 
 
 def _fit(config: Config, tables: Tables, name: str, seed: int, subset: Subset | None = None) -> Fit:
-    model, valid = MODELS[name], evaluation_rows(tables, "valid", subset)
-    work: Boosting | Finetuning
+    model = MODELS[name]
+    work: Boosting | Finetuning | Blending
+    if isinstance(model, Blend):
+        members = tuple(_single(config, tables, member, seed, subset) for member in model.members)
+        work = Blending(seed, members[0].train, members)
+    else:
+        work = _single(config, tables, name, seed, subset)
+    return Fit(name, work, subset.share if subset else 1.0)
+
+
+def _single(
+    config: Config, tables: Tables, name: str, seed: int, subset: Subset | None
+) -> Boosting | Finetuning:
+    model, imputing = MODELS[name], None
+    assert not isinstance(model, Blend)
+    train, valid = (evaluation_rows(tables, split, subset) for split in ("train", "valid"))
+    if model.imputed:
+        # With no unlabelled row, or no unbiased one to learn from, it trains on the labelled rows as they are.
+        train, valid = (rows_of(tables, "labelled", split, subset=subset) for split in ("train", "valid"))
+        if is_unbiased(tables) and tables.count("unlabelled", "train"):
+            imputing = _imputing(config, subset)
+            stage = imputing.stage(tables).name
+            train, valid = (Rows("all", split, True, subset, imputed=stage) for split in ("train", "valid"))
     if isinstance(model, Trees):
+        if model.imputed:
+            n_trials = math.ceil(config.search.trials / _NARROWER_SPACE)
+            return Boosting(seed, train, Search(config.seed, train, valid, n_trials, True, "ours", imputing))
         train = rows_of(tables, model.rows, "train", weighted=model.weighted, subset=subset)
         prunes = not config.paper and count(tables, train) >= MIN_ROWS_TO_PRUNE
-        work = Boosting(seed, train, Search(config.seed, train, valid, config.search.trials, prunes))
-    else:
-        train = evaluation_rows(tables, "train", subset)
-        plan = _schedule(config, config.finetune, "supervised", model, count(tables, train))
-        shape = _architecture(config, model)
-        start = _pretraining(config, tables, model, seed, subset)
-        work = Finetuning(seed, train, "supervised", shape, plan, config.paper, valid, start, model.size)
-    return Fit(name, work, subset.share if subset else 1.0)
+        return Boosting(seed, train, Search(config.seed, train, valid, config.search.trials, prunes))
+
+    paper = config.paper and not model.imputed
+    share = (
+        min(GENUINE_PER_FRAUD * _telling_rows(tables, train) / count(tables, train), 1)
+        if model.imputed
+        else 1
+    )
+    plan = _schedule(config, config.finetune, "supervised", model, _rows_an_epoch(tables, train, share))
+    shape, start = _architecture(config, model), _pretraining(config, tables, model, seed, subset)
+    return Finetuning(
+        seed, train, "supervised", shape, plan, paper, valid, start, model.size, imputing, genuine_share=share
+    )
+
+
+def _imputing(config: Config, subset: Subset | None) -> Imputing:
+    data, train = config.data, Rows("all", "train", subset=subset)
+    # The paper's weights do not say how many unlabelled rows a labelled one stands for.
+    if data.blocked and (data.label_probability or not config.paper):
+        return Imputing(config.seed, train, "decision")
+    return Imputing(config.seed, train, "probability" if data.label_probability else "cg")
+
+
+def _telling_rows(tables: Tables, rows: Rows) -> int:
+    """Frauds, and rows with a soft label."""
+    return count(tables, rows) - count(tables, rows.with_label(0))
+
+
+def _rows_an_epoch(tables: Tables, rows: Rows, genuine_share: float) -> int:
+    return count(tables, rows) - round((1 - genuine_share) * count(tables, rows.with_label(0)))
 
 
 def _pretraining(
@@ -189,7 +273,7 @@ def _pretraining(
 
 
 def _architecture(config: Config, model: Network) -> Architecture:
-    shape = architecture(model.size, paper=config.paper)
+    shape = architecture(model.size, paper=config.paper and not model.imputed)
     return shape if config.networks.dropout else replace(shape, attention_dropout=0, ffn_dropout=0)
 
 
@@ -200,9 +284,11 @@ def _schedule(
     changes["mixed_precision"] = config.networks.mixed_precision
     if given.epochs:  # an epoch that the user asks for is a whole one
         changes["max_steps_per_epoch"] = None
-    return replace(schedule(objective, model.size, paper=config.paper, n_rows=n_rows), **changes)
+    return replace(
+        schedule(objective, model.size, paper=config.paper and not model.imputed, n_rows=n_rows), **changes
+    )
 
 
-def _can_train(tables: Tables, work: Boosting | Finetuning) -> bool:
-    valid = work.search.valid if isinstance(work, Boosting) else work.valid
-    return all(count(tables, rows.with_label(label)) for rows in (work.train, valid) for label in (0, 1))
+def _can_train(tables: Tables, work: Boosting | Finetuning | Blending) -> bool:
+    needed = [work.train, evaluation_rows(tables, "valid", work.train.subset)]
+    return all(count(tables, rows.with_label(label)) for rows in needed for label in (0, 1))

@@ -1,12 +1,12 @@
 """A trained model's scores on the validation and test rows, kept in its stage."""
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
 
 from fraud_models.batch import Batch
 from fraud_models.models.evaluation import choice_rows, evaluation_rows
+from fraud_models.workdir.arrays import dump_array, load_array
 from fraud_models.workdir.rows import Rows, batches
 from fraud_models.workdir.stage import Stage
 from fraud_models.workdir.tables import Tables
@@ -22,13 +22,9 @@ def batches_to_score(tables: Tables) -> dict[str, Iterator[Batch]]:
 
 def score_files(margins: dict[str, list[np.ndarray]]) -> dict[str, bytes]:
     """From each split's log-odds, batch by batch."""
-    files = {}
-    for split, parts in margins.items():
-        np.save(file := io.BytesIO(), np.concatenate(parts).astype(np.float32), allow_pickle=False)
-        files[f"{split}_scores.npy"] = file.getvalue()
-    return files
+    return {f"{split}_scores.npy": dump_array(np.concatenate(parts)) for split, parts in margins.items()}
 
 
 def read_scores(stage: Stage, split: str) -> np.ndarray:
     """In the order of `scored_rows`."""
-    return np.load(io.BytesIO(stage.read(f"{split}_scores.npy")), allow_pickle=False)
+    return load_array(stage.read(f"{split}_scores.npy"))

@@ -1,9 +1,9 @@
-"""The sizes of the FT-Transformer. Reading them needs no torch."""
+"""The sizes of the networks. Reading them needs no torch."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Size = Literal["small", "base", "large"]
+Size = Literal["small", "base", "large", "tabm"]
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Architecture:
     # Our departures.
     marks_missing: bool = False  # a missing number has an embedding of its own, instead of that of 0
     n_bins: int = 0  # pieces of each number's piecewise-linear embedding; with 0 it is linear
+    n_mlps: int = 0  # with any, it is a TabM of so many MLPs, each d_ffn wide
 
     def __post_init__(self) -> None:
         for name in ("d_token", "n_heads", "n_blocks", "d_ffn"):
@@ -37,9 +38,10 @@ _SIZES = {
     "small": Architecture(d_token=32, n_heads=2, n_blocks=2, d_ffn=64),
     "base": Architecture(d_token=64, n_heads=8, n_blocks=5, d_ffn=512),
     "large": Architecture(d_token=384, n_heads=24, n_blocks=6, d_ffn=512),
+    "tabm": Architecture(d_token=8, n_heads=1, n_blocks=2, d_ffn=128, n_mlps=8),
 }
 
 
 def architecture(size: Size, *, paper: bool) -> Architecture:
-    """`base` and `large` are Table 1's; `small` is ours. `paper` leaves out every departure."""
+    """`base` and `large` are Table 1's; the others are ours. `paper` leaves out every departure."""
     return _SIZES[size] if paper else replace(_SIZES[size], marks_missing=True, n_bins=48)

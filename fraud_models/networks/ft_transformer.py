@@ -12,7 +12,7 @@ from torch.nn import functional
 from fraud_models.networks.architecture import Architecture
 from fraud_models.networks.attention import Attention, first_tokens, for_products
 from fraud_models.networks.dropout import drop
-from fraud_models.networks.tokenizer import Tokenizer
+from fraud_models.networks.encoder import Encoder
 
 
 class FeedForward(nn.Module):
@@ -51,20 +51,16 @@ class Block(nn.Module):
         return x + self.ffn(self.ffn_norm(x))
 
 
-class FTTransformer(nn.Module):
+class FTTransformer(Encoder):
     def __init__(self, *, n_numbers: int, cardinalities: Sequence[int], architecture: Architecture) -> None:
-        super().__init__()
-        if n_numbers < 0 or n_numbers + len(cardinalities) == 0:
-            raise ValueError(f"there must be at least one feature, got {n_numbers=} and {cardinalities=}")
-        if any(cardinality < 1 for cardinality in cardinalities):
-            raise ValueError(f"cardinalities must be positive, got {min(cardinalities)}")
-        self.n_numbers, self.cardinalities, self.architecture = n_numbers, tuple(cardinalities), architecture
-        self.n_tokens = 1 + n_numbers + len(cardinalities)
-        self.tokenizer = Tokenizer(
-            n_numbers=n_numbers, cardinalities=cardinalities, architecture=architecture
-        )
+        super().__init__(n_numbers=n_numbers, cardinalities=cardinalities, architecture=architecture)
         self.blocks = nn.ModuleList(Block(architecture, first=i == 0) for i in range(architecture.n_blocks))
         self.norm = nn.LayerNorm(architecture.d_token)
+
+    @property
+    def block_elements(self) -> int:
+        shape = self.architecture
+        return self.n_tokens * (12 * shape.d_token + 4 * shape.d_ffn + 3 * shape.n_heads * self.n_tokens)
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
         """Each row's CLS embedding, [B, D]. The last block computes no other token."""

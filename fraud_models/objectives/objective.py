@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from fraud_models.batch import Batch
-from fraud_models.networks.ft_transformer import FTTransformer
+from fraud_models.networks.encoder import Encoder
 
 
 class Objective(nn.Module, ABC):
@@ -16,7 +16,7 @@ class Objective(nn.Module, ABC):
     as tensors, and returns each row's term of the batch's loss: the loss is their sum.
     """
 
-    def __init__(self, encoder: FTTransformer) -> None:
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
 

@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from typing import Literal
 
-from fraud_models.networks.ft_transformer import FTTransformer
+from fraud_models.networks.encoder import Encoder
 from fraud_models.objectives.metric_learning import MetricLearning
 from fraud_models.objectives.objective import Objective
 from fraud_models.objectives.self_supervised import SelfSupervised
-from fraud_models.objectives.supervised import Supervised
+from fraud_models.objectives.supervised import EnsembleEncoder, Supervised
 
-_BUILDERS: dict[str, Callable[[FTTransformer, bool], Objective]] = {
-    "supervised": lambda encoder, paper: Supervised(encoder),
+_BUILDERS: dict[str, Callable[[Encoder, bool], Objective]] = {
+    "supervised": lambda encoder, paper: (EnsembleEncoder if encoder.architecture.n_mlps else Supervised)(
+        encoder
+    ),
     "ssl": lambda encoder, paper: SelfSupervised(encoder, paper=paper),
     "dml": lambda encoder, paper: MetricLearning(encoder),
 }
 
 
-def build_objective(
-    name: Literal["supervised", "ssl", "dml"], encoder: FTTransformer, *, paper: bool
-) -> Objective:
+def build_objective(name: Literal["supervised", "ssl", "dml"], encoder: Encoder, *, paper: bool) -> Objective:
     return _BUILDERS[name](encoder, paper)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fraud_models.batch import Batch
+from fraud_models.networks.encoder import Encoder
 from fraud_models.networks.ft_transformer import FTTransformer
 from fraud_models.objectives.objective import Objective
 
@@ -50,7 +51,7 @@ class _CategoryGroup(nn.Module):
 class SelfSupervised(Objective):
     """Equations 4 to 12. With `paper`, a cell counts as corrupted even if it drew its own value."""
 
-    def __init__(self, encoder: FTTransformer, *, paper: bool) -> None:
+    def __init__(self, encoder: Encoder, *, paper: bool) -> None:
         super().__init__(encoder)
         self.paper = paper
         d_token, cardinalities = encoder.architecture.d_token, encoder.cardinalities
@@ -87,6 +88,7 @@ class SelfSupervised(Objective):
         mask: Tensor,
         share: Tensor,
     ) -> Tensor:
+        assert isinstance(self.encoder, FTTransformer)
         embeddings = self.encoder.encode_features(noisy_numbers, noisy_categories)  # [B, M + L, D]
         of_numbers, of_categories = embeddings.split([numbers.shape[1], categories.shape[1]], 1)
 

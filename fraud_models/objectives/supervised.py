@@ -1,4 +1,7 @@
-"""Fraud against genuine, from the CLS embedding."""
+"""Fraud against genuine."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -6,29 +9,36 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fraud_models.batch import Batch
-from fraud_models.networks.ft_transformer import FTTransformer
+from fraud_models.networks.encoder import Encoder
 from fraud_models.objectives.objective import Objective
 
 
-class Supervised(Objective):
-    """Weighted cross-entropy. Labels may be soft; a row whose label is unknown weighs nothing."""
+class Classifier(Objective):
+    """Weighted cross-entropy. Labels may be soft; a row whose label is unknown weighs nothing.
 
-    def __init__(self, encoder: FTTransformer) -> None:
-        super().__init__(encoder)
-        self.head = nn.Linear(encoder.architecture.d_token, 2)
+    Of an ensemble, the loss is the members' mean loss, less `diversity` times its excess over the ensemble's.
+    That excess grows with their disagreement: this is negative correlation learning, for cross-entropy.
+    """
+
+    diversity = 0.0
+
+    @abstractmethod
+    def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
+        """[members, B]."""
 
     def margin(self, numbers: Tensor, categories: Tensor) -> Tensor:
         """The log-odds of fraud, [B]."""
-        embeddings = self.encoder(numbers, categories)
-        # bfloat16 would round a margin of -7 to the nearest 0.03.
-        with torch.autocast(embeddings.device.type, enabled=False):
-            logits = self.head(embeddings.float().relu())
-        return logits[:, 1] - logits[:, 0]
+        return self.member_margins(numbers, categories).mean(0)
 
     def forward(self, numbers: Tensor, categories: Tensor, label: Tensor, share: Tensor) -> Tensor:
-        # A softmax over two outputs is the sigmoid of their difference.
-        margin = self.margin(numbers, categories)
-        return share * functional.binary_cross_entropy_with_logits(margin, label, reduction="none")
+        def loss(margins: Tensor) -> Tensor:
+            return functional.binary_cross_entropy_with_logits(
+                margins, label.expand_as(margins), reduction="none"
+            )
+
+        margins = self.member_margins(numbers, categories)
+        apart = loss(margins).mean(0)
+        return share * (apart.lerp(loss(margins.mean(0)), self.diversity) if self.diversity else apart)
 
     def prepare(self, batch: Batch, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         share = _known_weight(batch) / (self.mass(batch) or 1.0)
@@ -36,6 +46,41 @@ class Supervised(Objective):
 
     def mass(self, batch: Batch) -> float:
         return float(_known_weight(batch).sum(dtype=np.float64))
+
+
+class Supervised(Classifier):
+    """A Transformer, from its CLS embedding."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__(encoder)
+        self.head = nn.Linear(encoder.architecture.d_token, 2)
+
+    def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
+        embeddings = self.encoder(numbers, categories)
+        # bfloat16 would round a margin of -7 to the nearest 0.03.
+        with torch.autocast(embeddings.device.type, enabled=False):
+            logits = self.head(embeddings.float().relu())
+        # A softmax over two outputs is the sigmoid of their difference.
+        return (logits[:, 1] - logits[:, 0])[None]
+
+
+class Committee(Supervised):
+    """Several Transformers that train side by side."""
+
+    def __init__(self, encoders: Sequence[Encoder], *, diversity: float) -> None:
+        super().__init__(encoders[0])
+        self.others, self.diversity = nn.ModuleList(map(Supervised, encoders[1:])), diversity
+
+    def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
+        members = (self, *self.others)
+        return torch.cat([Supervised.member_margins(each, numbers, categories) for each in members])
+
+
+class EnsembleEncoder(Classifier):
+    """For an encoder that gives its members' log-odds itself, as TabM does."""
+
+    def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
+        return self.encoder(numbers, categories).float()
 
 
 def _known_weight(batch: Batch) -> np.ndarray:

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from fraud_models.bundle.bundle import Bundle
-from fraud_models.bundle.traffic import sample_traffic
 from fraud_models.decisions.outcomes import PER, Resampler, at_same_volumes, outcome_ratios, reliability
 from fraud_models.decisions.policy import ALLOW, ByCost, policy_to_json
 from fraud_models.decisions.thresholds import review_budget
 from fraud_models.report.measure import Evaluation
+from fraud_models.workdir.sample import sample_traffic
 
 
 def measure_decisions(test: Evaluation, bundle: Bundle, margins: np.ndarray) -> dict[str, Any]:
@@ -62,6 +62,6 @@ def _existing_scores(test: Evaluation, n_rows: int) -> list[tuple[str, np.ndarra
     if not names:
         return []
     columns = [f"_score_{i}" for i in range(len(names))]
-    traffic = pa.Table.from_batches(sample_traffic(test.plan.tables, "valid", n_rows, columns))
+    traffic = pa.Table.from_batches(sample_traffic(test.plan.tables, ["valid"], n_rows, columns))
     valid = Evaluation(test.plan, "valid", traffic).existing_scores().values()
     return [(n, v[0], t[0]) for n, v, t in zip(names, valid, test.existing_scores().values(), strict=True)]

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from fraud_models.errors import InputError
 from fraud_models.metrics.bootstrap import paired_bootstrap
 from fraud_models.metrics.ranking import average_precision, precision_recall_curve
+from fraud_models.models.blend import blend_pending
 from fraud_models.models.plan import Fit, Plan
 from fraud_models.models.registry import MODELS
 from fraud_models.models.scores import read_scores, scored_rows
@@ -30,6 +31,7 @@ class Evaluation:
 
     @staticmethod
     def load(plan: Plan, split: str) -> "Evaluation":
+        blend_pending(plan)
         data = plan.config.data
         extra = ["_entity", *(f"_score_{i}" for i in range(len(data.scores)))]
         extra += [column for column, name in (("_segment", data.segment), ("_amount", data.amount)) if name]

@@ -3,14 +3,16 @@
 import json
 from typing import Any
 
-from fraud_models.bundle.manifest import THRESHOLDS_FILE
+from fraud_models.bundle.manifest import THRESHOLDS_FILE, Contents
+from fraud_models.config.schema import Config
+from fraud_models.daily.days import Days
 from fraud_models.errors import InputError, suggestion
 from fraud_models.models.plan import Plan
 from fraud_models.workdir.location import Location, to_json
 from fraud_models.workdir.stage import Stage, fingerprint
 
 RESULTS, REPORT, MODEL = "results.json", "report.html", "model"
-STUDY_RESULTS, STUDY_REPORT = "study.json", "study.html"
+STUDY_REPORT, BACKTEST_REPORT = "study.html", "backtest.html"
 
 
 def publish_report(plan: Plan) -> dict[str, Any]:
@@ -24,7 +26,7 @@ def publish_report(plan: Plan) -> dict[str, Any]:
         results, bundle = gather(plan)
         bundle.write(stage.folder / MODEL)
         stage.commit({RESULTS: to_json(results), REPORT: render("report.html.j2", results)})
-    Stage(stage.folder / MODEL).copy_to(workdir / MODEL)
+    Contents.read(stage.folder / MODEL).publish(workdir / MODEL)
     for file in (REPORT, RESULTS):
         (workdir / file).write(stage.read(file))
     return json.loads(stage.read(RESULTS))
@@ -43,7 +45,7 @@ def publish_model(plan: Plan, model: str, folder: Location) -> None:
     kept = Stage(_stage(plan).folder / f"{MODEL}-{model}")
     if not kept.done:
         make_bundle(plan, best_fit(Evaluation.load(plan, "valid"), model)).write(kept.folder)
-    kept.copy_to(folder)
+    Contents.read(kept.folder).publish(folder)
 
 
 def _stage(plan: Plan) -> Stage:
@@ -52,10 +54,20 @@ def _stage(plan: Plan) -> Stage:
 
 
 def publish_study(plan: Plan) -> dict[str, Any]:
-    from fraud_models.report.page import render
     from fraud_models.report.study import gather_study
 
-    workdir, results = Location(plan.config.workdir), gather_study(plan)
-    (workdir / STUDY_REPORT).write(render("study.html.j2", results))
-    (workdir / STUDY_RESULTS).write_json(results)
+    return _publish_page(plan.config, "study", gather_study(plan))
+
+
+def publish_backtest(days: Days) -> dict[str, Any]:
+    from fraud_models.report.backtest import gather_backtest
+
+    return _publish_page(days.config, "backtest", gather_backtest(days))
+
+
+def _publish_page(config: Config, name: str, results: dict[str, Any]) -> dict[str, Any]:
+    from fraud_models.report.page import render
+
+    (Location(config.workdir) / f"{name}.html").write(render(f"{name}.html.j2", results))
+    (Location(config.workdir) / f"{name}.json").write_json(results)
     return results

@@ -8,12 +8,12 @@ from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.export import make_bundle
 from fraud_models.bundle.manifest import Contents
 from fraud_models.models.evaluation import is_unbiased
-from fraud_models.models.plan import Fit, Plan
+from fraud_models.models.plan import Blending, Fit, Plan
 from fraud_models.models.scores import scored_rows
 from fraud_models.report.decisions import measure_decisions
+from fraud_models.report.lineage import lineage
 from fraud_models.report.measure import Evaluation, by_segment, compare, recommend
 from fraud_models.report.verdict import verdict
-from fraud_models.workdir.stage import code_version
 
 _TABLE_FACTS = (
     "counts",
@@ -59,7 +59,7 @@ def gather(plan: Plan) -> tuple[dict[str, Any], Contents]:
             "categorical": [feature.name for feature in transform.categorical],
         },
         **{key: plan.tables.manifest[key] for key in _TABLE_FACTS},
-        "lineage": lineage(plan),
+        "lineage": lineage(plan.config, plan.tables),
     }
     return {"verdict": verdict(results), **results}, bundle
 
@@ -68,15 +68,6 @@ def best_fit(valid: Evaluation, model: str) -> Fit:
     """The model's best seed on validation."""
     fits = [fit for fit in valid.plan.fits if fit.model == model]
     return max(fits, key=lambda fit: valid.ap(valid.scores(fit)[None]))
-
-
-def lineage(plan: Plan) -> dict[str, Any]:
-    return {
-        "code": code_version(),
-        "sources": plan.tables.manifest["sources"],
-        "table_versions": plan.tables.manifest["versions"],
-        "settings": plan.config.model_dump(mode="json", exclude={"resources"}),
-    }
 
 
 def _population(evaluation: Evaluation) -> dict[str, Any]:
@@ -90,10 +81,12 @@ def _population(evaluation: Evaluation) -> dict[str, Any]:
 
 def _training(plan: Plan, fits: list[Fit], best: Fit) -> dict[str, Any]:
     manifests = [fit.work.stage(plan.tables).manifest for fit in fits]
-    histories = [{"phase": "Training", "runs": [manifest["history"] for manifest in manifests]}]
-    for before in best.work.needs():
-        if history := before.stage(plan.tables).manifest.get("history"):
-            histories.insert(0, {"phase": "Pre-training", "runs": [history]})
+    histories = []
+    if not isinstance(best.work, Blending):
+        for before in best.work.needs():
+            if history := before.stage(plan.tables).manifest.get("history"):
+                histories.append({"phase": "Pre-training", "runs": [history]})
+        histories.append({"phase": "Training", "runs": [manifest["history"] for manifest in manifests]})
     return {
         "recipe": best.work.recipe(),
         "seeds": [fit.work.seed for fit in fits],

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fraud_models.models.plan import Plan
+from fraud_models.report.lineage import lineage
 from fraud_models.report.measure import Evaluation, spread
-from fraud_models.report.results import lineage
 from fraud_models.workdir.rows import Rows, scan
 
 
@@ -38,7 +38,7 @@ def gather_study(plan: Plan) -> dict[str, Any]:
         "has_amounts": cost is not None,
         "models": models,
         "sizes": sizes,
-        "lineage": lineage(plan),
+        "lineage": lineage(plan.config, plan.tables),
     }
 
 

@@ -5,7 +5,7 @@ With Control Group rate c, p = c + (1 - c) P(labelled | not in the Control Group
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -54,13 +54,18 @@ class Selection:
     def floor(self) -> float:
         return self.cg_rate or FLOOR_WITHOUT_CG
 
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Selection":
+        classifier = saved["classifier"] and CrossFitted(tuple(saved["classifier"]["models"]))
+        return Selection(saved["method"], saved["cg_rate"], tuple(saved["rates"]), classifier)
+
     def for_period(self, allowed: Tally, blocked: Tally) -> "Selection":
         """With the rates that were counted in another period. A classifier stays as it is."""
         total = allowed + blocked
         rates = (
             (allowed.rate_outside_cg, blocked.rate_outside_cg) if self.method == "decision" else self.rates
         )
-        return replace(self, cg_rate=total.cg / total.rows, rates=rates)
+        return replace(self, cg_rate=total.cg / max(total.rows, 1), rates=rates)
 
     def weights(self, events: Events) -> np.ndarray:
         if events.logged is not None:

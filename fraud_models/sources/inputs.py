@@ -7,6 +7,8 @@ from fraud_models.errors import InputError
 from fraud_models.sources.source import Source
 from fraud_models.workdir.location import Location
 
+_OWN = ("tables", "stages", "daily", "backtest", "dry-run", "logs")  # folders whose files may be deleted
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -20,13 +22,7 @@ class Inputs:
             Source.open(data.source, data.encoding),
             Source.open(data.outcomes.source, data.encoding) if data.outcomes else None,
         )
-        workdir = Location(config.workdir)
-        for source in filter(None, (inputs.traffic, inputs.outcomes)):
-            path = f"{source.location}/"
-            if f"{workdir}/".startswith(path) or path.startswith(f"{workdir / 'tables'}/"):
-                raise InputError(
-                    f"The work directory's files would mix with {source.location}. Move `workdir`."
-                )
+        check_apart(config)
         return inputs
 
     @property
@@ -43,3 +39,12 @@ class Inputs:
                 "data.outcomes.known_at": data.outcomes.known_at,
             }
             self.outcomes.require(keys.items())
+
+
+def check_apart(config: Config) -> None:
+    """So that nothing which clears the work directory's files can reach a source."""
+    workdir, outcomes = Location(config.workdir), config.data.outcomes
+    for source in [config.data.source, *([outcomes.source] if outcomes else [])]:
+        path = f"{source}/"
+        if f"{workdir}/".startswith(path) or path.startswith(tuple(f"{workdir / own}/" for own in _OWN)):
+            raise InputError(f"The work directory's files would mix with {source}. Move `workdir`.")

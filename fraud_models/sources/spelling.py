@@ -13,8 +13,12 @@ PADDING = "^[\\s\u00a0]+|[\\s\u00a0]+$"
 WHOLE_NUMBER = r"^(-?\d+)\.0+$"  # as a column of integers is saved once it has a gap
 
 
+def normal_text(text: str) -> str:
+    return re.sub(WHOLE_NUMBER, r"\1", re.sub(PADDING, "", text))
+
+
 def normal_word(text: str) -> str:
-    return re.sub(WHOLE_NUMBER, r"\1", re.sub(PADDING, "", text)).lower()
+    return normal_text(text).lower()
 
 
 def undeclared_label(column: str, shown_value: str) -> str:

@@ -9,24 +9,24 @@ import torch
 from torch import Tensor, nn
 
 from fraud_models.networks.folded_attention import fold_attention
-from fraud_models.objectives.supervised import Supervised
+from fraud_models.objectives.supervised import Classifier
 
 
 class _Margin(nn.Module):
-    def __init__(self, supervised: Supervised) -> None:
+    def __init__(self, classifier: Classifier) -> None:
         super().__init__()
-        self.supervised = supervised
+        self.classifier = classifier
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        return self.supervised.margin(numbers, categories)
+        return self.classifier.margin(numbers, categories)
 
 
-def to_onnx(supervised: Supervised) -> bytes:
+def to_onnx(classifier: Classifier) -> bytes:
     """`numbers` (float32 [B, M]) and `categories` (int64 [B, L]) -> `margin` (float32 [B]).
 
     A missing number is NaN. An input with no columns is absent from the graph.
     """
-    encoder = supervised.encoder
+    encoder = classifier.encoder
     example = torch.zeros(2, encoder.n_numbers), torch.zeros(2, len(encoder.cardinalities), dtype=torch.int64)
     buffer = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
@@ -35,7 +35,7 @@ def to_onnx(supervised: Supervised) -> bytes:
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.simplefilter("ignore", torch.jit.TracerWarning)
         torch.onnx.export(
-            fold_attention(_Margin(copy.deepcopy(supervised)).cpu()).eval(),
+            fold_attention(_Margin(copy.deepcopy(classifier)).cpu()).eval(),
             example,
             buffer,  # type: ignore[arg-type]
             input_names=["numbers", "categories"],

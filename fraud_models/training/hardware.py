@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import torch.utils.deterministic
 
-from fraud_models.networks.ft_transformer import FTTransformer
+from fraud_models.networks.encoder import Encoder
 
 _MIB = 2**20
 _CUDA_ATTENTION_ROWS = 65_535  # the most that one call of its kernels takes
@@ -23,16 +23,13 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
-def micro_batch_rows(encoder: FTTransformer, device: torch.device, *, bfloat16: bool) -> int:
+def micro_batch_rows(encoder: Encoder, device: torch.device, *, bfloat16: bool) -> int:
     """How many rows to compute at once: what fits the cache of a CPU, or the memory of a GPU."""
-    shape, n_tokens = encoder.architecture, encoder.n_tokens
-    # What one block keeps of one row for the backward pass.
-    elements = n_tokens * (12 * shape.d_token + 4 * shape.d_ffn + 3 * shape.n_heads * n_tokens)
-    block_bytes = elements * (2 if bfloat16 else 4)
+    block_bytes = encoder.block_elements * (2 if bfloat16 else 4)
     if device.type == "cuda":
         # The quarter leaves room for gradients, heads and the allocator's slack.
         budget = torch.cuda.get_device_properties(device).total_memory // 4
-        row_bytes = block_bytes * shape.n_blocks + 12 * sum(encoder.cardinalities)
+        row_bytes = block_bytes * encoder.architecture.n_blocks + 12 * sum(encoder.cardinalities)
         return max(1, min(budget // row_bytes, _CUDA_ATTENTION_ROWS))
     return max(1, _cache_bytes() // block_bytes)
 

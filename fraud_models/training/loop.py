@@ -11,7 +11,7 @@ from torch.distributed import ProcessGroup
 from fraud_models.batch import Batch
 from fraud_models.errors import TabfraudError
 from fraud_models.objectives.objective import Objective
-from fraud_models.objectives.supervised import Supervised
+from fraud_models.objectives.supervised import Classifier
 from fraud_models.training import hardware
 from fraud_models.training.optimizer import Optimizer, snapshot
 from fraud_models.training.schedule import Schedule
@@ -78,17 +78,17 @@ def fit(
 
 
 @torch.no_grad()
-def predict(supervised: Supervised, batch: Batch, device: torch.device) -> np.ndarray:
+def predict(classifier: Classifier, batch: Batch, device: torch.device) -> np.ndarray:
     """Each row's log-odds of fraud, computed in float32."""
-    supervised.to(device).eval()
-    n_rows = hardware.micro_batch_rows(supervised.encoder, device, bfloat16=False)
+    classifier.to(device).eval()
+    n_rows = hardware.micro_batch_rows(classifier.encoder, device, bfloat16=False)
     margins = np.empty(len(batch), np.float32)
     for start in range(0, len(batch), n_rows):
         rows = slice(start, start + n_rows)
         numbers, categories = (
             torch.tensor(x[rows], device=device) for x in (batch.numbers, batch.categories)
         )
-        margins[rows] = supervised.margin(numbers, categories).cpu().numpy()
+        margins[rows] = classifier.margin(numbers, categories).cpu().numpy()
     return margins
 
 

@@ -1,4 +1,4 @@
-"""Streams rows of the tables into LightGBM's binned form, about one byte a cell."""
+"""Streams rows of the tables into LightGBM's binned form, one or two bytes a cell."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import lightgbm as lgb
 import numpy as np
 
 from fraud_models.batch import Batch
+from fraud_models.trees.space import MAX_BINS, Space
 from fraud_models.workdir.rows import READ_ROWS, Rows, batches, count, read_columns
 from fraud_models.workdir.shuffle import Shuffled, rebatch
 from fraud_models.workdir.tables import Tables
@@ -19,6 +20,7 @@ ROWS_FOR_BINS = 100_000
 class Binned:
     train: lgb.Dataset
     valid: lgb.Dataset
+    space: Space
 
 
 class _Stream(lgb.Sequence):
@@ -36,8 +38,8 @@ class _Stream(lgb.Sequence):
         return next(self._batches).matrix()
 
 
-def bin_rows(tables: Tables, train: Rows, valid: Rows, *, n_threads: int) -> Binned:
-    parameters = {**_PARAMETERS, "num_threads": n_threads}
+def bin_rows(tables: Tables, train: Rows, valid: Rows, *, n_threads: int, space: Space = "paper") -> Binned:
+    parameters = {**_PARAMETERS, "max_bin": MAX_BINS[space], "num_threads": n_threads}
     sample = next(Shuffled(tables, train, seed=0).epoch(0, ROWS_FOR_BINS))
     categorical = list(range(len(tables.transform.numerical), len(tables.transform.columns)))
     bins = lgb.Dataset(sample.matrix(), categorical_feature=categorical, params=parameters).construct()
@@ -53,4 +55,4 @@ def bin_rows(tables: Tables, train: Rows, valid: Rows, *, n_threads: int) -> Bin
             params=parameters,
         ).construct()
 
-    return Binned(dataset(train), dataset(valid))
+    return Binned(dataset(train), dataset(valid), space)

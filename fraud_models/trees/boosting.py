@@ -1,4 +1,4 @@
-"""One LightGBM fit, stopped early by validation AP."""
+"""One LightGBM fit, stopped early by validation AP or, in our space, by validation loss."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ import numpy as np
 from fraud_models.batch import Batch
 from fraud_models.metrics.ranking import average_precision
 from fraud_models.trees.binning import Binned
-from fraud_models.trees.space import MAX_TREES, PATIENCE, Settings, lightgbm_parameters
+from fraud_models.trees.space import MAX_TREES, PATIENCE, Settings, badness, lightgbm_parameters
 
 MODEL_FILE = "model.txt"
 
@@ -18,13 +18,15 @@ MODEL_FILE = "model.txt"
 @dataclass
 class Boosted:
     booster: lgb.Booster
-    history: list[float] = field(default_factory=list)  # validation AP after each round
+    history: list[dict[str, float]] = field(
+        default_factory=list
+    )  # `valid_ap` or `valid_loss`, after each round
     best_round: int = 0
     n_trees: int = 0  # at the best round. A round whose sample allows no split adds no tree
 
     @property
-    def valid_ap(self) -> float:
-        return self.history[self.best_round]
+    def result(self) -> dict[str, float]:
+        return self.history[self.best_round] | {"n_trees": self.n_trees}
 
     def margins(self, batch: Batch, *, n_threads: int) -> np.ndarray:
         options = {"num_iteration": self.n_trees, "raw_score": True, "num_threads": n_threads}
@@ -44,7 +46,9 @@ def boost(
 
 def grow(data: Binned, settings: Settings, seed: int, n_threads: int) -> Iterator[Boosted]:
     """Yields the one growing fit after each tree."""
-    booster = lgb.Booster(lightgbm_parameters(settings, seed=seed, n_threads=n_threads), data.train)
+    booster = lgb.Booster(
+        lightgbm_parameters(settings, seed=seed, n_threads=n_threads, space=data.space), data.train
+    )
     booster.add_valid(data.valid, "valid")
     fraud, weight = np.asarray(data.valid.get_label()) == 1, data.valid.get_weight()
 
@@ -54,8 +58,11 @@ def grow(data: Binned, settings: Settings, seed: int, n_threads: int) -> Iterato
     fit = Boosted(booster)
     for round_ in range(MAX_TREES):
         booster.update()
-        fit.history.append(booster.eval_valid(measure)[0][2])
-        if round_ == 0 or fit.history[-1] > fit.valid_ap:
+        by_ap = data.space == "paper"
+        fit.history.append(
+            {"valid_ap" if by_ap else "valid_loss": booster.eval_valid(measure if by_ap else None)[0][2]}
+        )
+        if round_ == 0 or badness(fit.history[-1]) < badness(fit.result):
             fit.best_round, fit.n_trees = round_, booster.current_iteration()
         yield fit
         if round_ - fit.best_round >= PATIENCE:

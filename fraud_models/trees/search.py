@@ -8,11 +8,11 @@ import math
 from dataclasses import dataclass
 
 from fraud_models.models.plan import Search
-from fraud_models.trees.space import MAX_TREES, Settings, draw_settings
+from fraud_models.trees.space import MAX_TREES, Settings, badness, draw_settings
 from fraud_models.workdir.tables import Tables
 
 # Each rung's share of the trials, and how far they get: trees times learning rate, so a slow start is no loss.
-_RUNGS = ((1.0, 1.0), (0.25, 4.0), (0.08, math.inf))
+_RUNGS = {"paper": ((1.0, 1.0), (0.25, 4.0), (0.08, math.inf)), "ours": ((1.0, 4.0), (0.16, math.inf))}
 _MIN_SURVIVORS = 4
 _WHOLE_TRIAL = 12.0  # about how far a trial gets before it stops by itself
 
@@ -38,7 +38,7 @@ class SearchRun:
         prunes = search.prunes and search.n_trials > 2 * _MIN_SURVIVORS
         self._rungs = [
             (min(max(round(share * search.n_trials), _MIN_SURVIVORS), search.n_trials), reach)
-            for share, reach in (_RUNGS if prunes else [(1.0, math.inf)])
+            for share, reach in (_RUNGS[search.space] if prunes else [(1.0, math.inf)])
         ]
 
     @property
@@ -57,20 +57,17 @@ class SearchRun:
         for rung, (size, reach) in enumerate(self._rungs):
             if unfinished := [number for number in ranked[:size] if (rung, number) not in self._results]:
                 return [self._trial(number, rung, reach) for number in unfinished]
-            ranked = sorted(
-                ranked[:size], key=lambda number: (-self._results[rung, number]["valid_ap"], number)
-            )
+            ranked = sorted(ranked[:size], key=lambda number: (badness(self._results[rung, number]), number))
         self.stage.commit(
             {}, best=self._results[rung, ranked[0]], trials=[r for _, r in sorted(self._results.items())]
         )
         return []
 
-    def record(self, trial: Trial, *, valid_ap: float, n_trees: int) -> None:
-        result = {"number": trial.number, "rung": trial.rung, "settings": trial.settings}
-        result |= {"valid_ap": valid_ap, "n_trees": n_trees}
+    def record(self, trial: Trial, measured: dict[str, float]) -> None:
+        result = {"number": trial.number, "rung": trial.rung, "settings": trial.settings, **measured}
         (self._folder / f"{trial.rung}-{trial.number}.json").write_json(result)
         self._results[trial.rung, trial.number] = result
 
     def _trial(self, number: int, rung: int, reach: float) -> Trial:
-        settings = draw_settings(self._search.seed, number)
+        settings = draw_settings(self._search.seed, number, self._search.space)
         return Trial(number, rung, settings, math.ceil(min(reach / settings["learning_rate"], MAX_TREES)))

@@ -1,6 +1,6 @@
-"""The search space of section 4.2 of the paper."""
+"""The search spaces: that of section 4.2 of the paper, and ours for soft labels."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -8,11 +8,26 @@ MAX_TREES = 1000
 PATIENCE = 25
 
 Settings = dict[str, Any]
+Space = Literal["paper", "ours"]
+
+# Fraud often begins at a threshold far out in a tail, where 255 bins of equal shares leave a single one.
+MAX_BINS: dict[Space, int] = {"paper": 255, "ours": 1023}
 
 
-def draw_settings(seed: int, trial: int) -> Settings:
+def draw_settings(seed: int, trial: int, space: Space = "paper") -> Settings:
     """A trial's settings depend on nothing else, so a longer search begins with a shorter one's trials."""
     rng = np.random.default_rng([seed, trial])
+    if space == "ours":
+        return {
+            "learning_rate": rng.uniform(0.05, 0.12),
+            "max_depth": int(rng.integers(4, 9, endpoint=True)),
+            "feature_fraction": rng.uniform(0.4, 1.0),
+            "min_data_in_leaf": 2 ** int(rng.integers(2, 6, endpoint=True)),
+            "bagging_fraction": rng.uniform(0.7, 1.0),
+            "lambda_l2": 10 ** rng.uniform(-0.3, 1.2),
+            "cat_smooth": 10 ** rng.uniform(1.5, 2.5),
+            "cat_l2": 10 ** rng.uniform(1.0, 2.0),
+        }
     return {
         "learning_rate": rng.uniform(0.02, 0.1),
         "max_depth": int(rng.integers(4, 12, endpoint=True)),
@@ -24,21 +39,31 @@ def draw_settings(seed: int, trial: int) -> Settings:
     }
 
 
+def badness(result: dict[str, Any]) -> float:
+    """Of a trial's result, or of a round in its history."""
+    return result["valid_loss"] if "valid_loss" in result else -result["valid_ap"]
+
+
 def trial_seed(seed: int) -> int:
     """Apart from the seeds of the final fits, or one of them would inherit the winning trial's luck."""
     return seed + 2**30
 
 
-def lightgbm_parameters(settings: Settings, *, seed: int, n_threads: int) -> dict[str, Any]:
+def lightgbm_parameters(
+    settings: Settings, *, seed: int, n_threads: int, space: Space = "paper"
+) -> dict[str, Any]:
     return {
         **settings,
-        "objective": "binary",
+        "objective": "binary"
+        if space == "paper"
+        else "cross_entropy",  # the same loss, but it takes soft labels
+        "max_bin": MAX_BINS[space],
         "bagging_freq": 1,  # or bagging_fraction does nothing
         "num_leaves": 2 ** settings["max_depth"],  # or every depth above 4 stops at 31 leaves
         "seed": seed,
         "num_threads": n_threads,
         "deterministic": True,
         "force_col_wise": True,
-        "metric": "None",
+        "metric": "None" if space == "paper" else "cross_entropy",
         "verbosity": -1,
     }

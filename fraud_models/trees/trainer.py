@@ -20,7 +20,9 @@ class TreeTrainer:
         self._binned = lru_cache(maxsize=3)(self._bin)
 
     def _bin(self, search: Search) -> Binned:
-        return bin_rows(self._tables, search.train, search.valid, n_threads=self._n_threads)
+        return bin_rows(
+            self._tables, search.train, search.valid, n_threads=self._n_threads, space=search.space
+        )
 
     def run_trial(self, search: Search, trial: Trial) -> Boosted:
         data = self._binned(search)
@@ -38,7 +40,7 @@ class TreeTrainer:
         for number in range(n_trials):
             start = time.perf_counter()
             for n_trees, _ in enumerate(
-                grow(data, draw_settings(search.seed, number), search.seed, self._n_threads), 1
+                grow(data, draw_settings(search.seed, number, search.space), search.seed, self._n_threads), 1
             ):
                 if (elapsed := time.perf_counter() - start) > seconds_each:
                     elapsed *= max(_USUAL_TREES / n_trees, 1)
@@ -56,8 +58,8 @@ class TreeTrainer:
         }
         work.stage(self._tables).commit(
             {MODEL_FILE: fit.text().encode(), **score_files(margins)},
-            model={"file": MODEL_FILE},
+            members=[{"file": MODEL_FILE}],
             settings=settings | {"n_trees": fit.n_trees},
-            history=[{"round": i, "valid_ap": ap} for i, ap in enumerate(fit.history)],
+            history=[{"round": i, **record} for i, record in enumerate(fit.history)],
         )
         return fit

@@ -77,6 +77,11 @@ class Location:
         found = self.fs.get_file_info(arrow_fs.FileSelector(self.path, recursive=True, allow_not_found=True))
         return sorted((info for info in found if info.is_file), key=lambda info: info.path)
 
+    def folders(self) -> list["Location"]:
+        """Those directly in this one, in order."""
+        found = self.fs.get_file_info(arrow_fs.FileSelector(self.path, allow_not_found=True))
+        return [self / name for name in sorted(info.base_name for info in found if not info.is_file)]
+
     def read(self) -> bytes:
         with self.fs.open_input_stream(self.path, compression=None) as stream:
             return stream.read()

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from fraud_models.batch import Batch
 from fraud_models.models.registry import RowSet
-from fraud_models.workdir.location import Location
+from fraud_models.workdir.arrays import load_array
 from fraud_models.workdir.tables import Tables
 
 READ_ROWS = 16_384
@@ -37,10 +37,15 @@ class Subset:
     seed: int
 
     def keeps(self, keys: np.ndarray) -> np.ndarray:
-        mixed = keys.view(np.uint64) ^ np.random.SeedSequence(self.seed).generate_state(1, np.uint64)
+        return self.draws(keys, self.seed) < self.share
+
+    @staticmethod
+    def draws(keys: np.ndarray, seed: int) -> np.ndarray:
+        """For each key, a number from 0 to 1 that the seed fixes."""
+        mixed = keys.view(np.uint64) ^ np.random.SeedSequence(seed).generate_state(1, np.uint64)
         for factor in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's multipliers
             mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(factor)
-        return mixed / 2.0**64 < self.share
+        return mixed / 2.0**64
 
 
 @dataclass(frozen=True)
@@ -50,13 +55,17 @@ class Rows:
     weighted: bool = False
     subset: Subset | None = None
     label: int | None = None  # only the rows with this label
+    imputed: str | None = None  # the stage whose labels, some of them soft, and weights replace the tables'
 
     @property
     def described(self) -> str:
-        return _DESCRIBED[self.name] + (", weighted" if self.weighted else "")
+        return _DESCRIBED[self.name] + (
+            ", soft labels" if self.imputed else ", weighted" if self.weighted else ""
+        )
 
     def with_label(self, label: int) -> "Rows":
-        return replace(self, label=label)
+        """Known labels only."""
+        return replace(self, label=label, imputed=None)
 
     def parts(self) -> dict[str, int | None]:
         if self.label is None:
@@ -68,10 +77,18 @@ class Rows:
         }
 
 
-def scan_file(file: Location, table: str, rows: Rows, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    """The chosen rows of one file, with `label` and the `weight` that they count for."""
-    label = rows.parts()[table]
+def targets_file(table: str, split: str, index: int) -> str:
+    return f"{table}-{split}-{index}.npy"
+
+
+def scan_file(
+    tables: Tables, rows: Rows, table: str, index: int, columns: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    """The chosen rows of one of a table's files, with `label` and the `weight` that they count for."""
+    file, label = tables.files(table, rows.split)[index], rows.parts()[table]
     subset = rows.subset if table == "cg" else None
+    if rows.imputed:
+        targets = load_array(tables.work_stage(rows.imputed).read(targets_file(table, rows.split, index)))
     with pq.ParquetFile(file.path, filesystem=file.fs) as reader:
         wanted = list(dict.fromkeys(["_key", "label", "weight", *columns]))
         for batch in reader.iter_batches(READ_ROWS, columns=wanted, use_threads=False):
@@ -80,17 +97,28 @@ def scan_file(file: Location, table: str, rows: Rows, columns: Sequence[str]) ->
             if subset:
                 batch = batch.filter(subset.keeps(batch["_key"].to_numpy()))
             weight = np.ones(len(batch))
-            if rows.weighted:
+            if rows.imputed:
+                (soft, weight), targets = targets[: len(batch)].T, targets[len(batch) :]
+                batch = _with_column(batch, "label", soft)
+            elif rows.weighted:
                 # The rows that a subset keeps also stand for those that it drops.
                 weight = batch["weight"].to_numpy(zero_copy_only=False) / (subset.share if subset else 1)
             if len(batch):
-                yield batch.set_column(batch.schema.get_field_index("weight"), "weight", pa.array(weight))
+                yield _with_column(batch, "weight", weight)
+
+
+def _with_column(batch: pa.RecordBatch, name: str, values: np.ndarray) -> pa.RecordBatch:
+    return batch.set_column(batch.schema.get_field_index(name), name, pa.array(values))
+
+
+def scan_table(tables: Tables, rows: Rows, table: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    for index in range(len(tables.files(table, rows.split))):
+        yield from scan_file(tables, rows, table, index, columns)
 
 
 def scan(tables: Tables, rows: Rows, columns: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
     for table in rows.parts():
-        for file in tables.files(table, rows.split):
-            yield from scan_file(file, table, rows, columns)
+        yield from scan_table(tables, rows, table, columns)
 
 
 def read_columns(tables: Tables, rows: Rows, columns: Sequence[str] = ()) -> pa.Table:
@@ -103,8 +131,7 @@ def count(tables: Tables, rows: Rows, table: str | None = None) -> int:
     if table is None:
         return sum(count(tables, rows, table) for table in rows.parts())
     if table == "cg" and rows.subset:
-        files = tables.files(table, rows.split)
-        return sum(len(batch) for file in files for batch in scan_file(file, table, rows, ()))
+        return sum(map(len, scan_table(tables, replace(rows, imputed=None), table, ())))
     n_rows, n_frauds = tables.count(table, rows.split), tables.count(table, rows.split, "frauds")
     return {None: n_rows, 1: n_frauds, 0: n_rows - n_frauds}[rows.parts()[table]]
 

@@ -1,7 +1,8 @@
 """Shuffled training batches from tables of any size, in bounded memory."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from itertools import count as count_up
 
@@ -40,6 +41,17 @@ def rebatch(batches: Iterable[Batch], batch_size: int) -> Iterator[Batch]:
         yield Batch.concatenate(parts)
 
 
+def thinned(batches: Iterable[Batch], share: float, seed: Sequence[int]) -> Iterator[Batch]:
+    """Keeps about `share` of the genuine rows, and more of the heavy ones. Their weights make up for the rest."""
+    rng = np.random.default_rng(seed)
+    for batch in batches:
+        if share < 1:
+            chance = np.where(batch.label == 0, np.minimum(share * batch.weight, 1), np.float32(1))
+            kept = rng.random(len(batch)) < chance
+            batch = replace(batch[kept], weight=batch.weight[kept] / chance[kept])
+        yield batch
+
+
 class Shuffled:
     """Every chosen row once an epoch, in an order that depends only on the seed and the epoch.
 
@@ -67,7 +79,7 @@ class Shuffled:
     def _read(self, table: str, rng: np.random.Generator | None) -> Iterator[Batch]:
         files = self._tables.files(table, self._rows.split)
         for index in rng.permutation(len(files)) if rng else range(len(files)):
-            for stored in scan_file(files[index], table, self._rows, self._tables.transform.columns):
+            for stored in scan_file(self._tables, self._rows, table, index, self._tables.transform.columns):
                 yield to_batch(self._tables, stored)
 
     def _buffers(self, epoch: int, lap: int = 0) -> Iterator[Batch]:

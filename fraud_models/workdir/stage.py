@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import cache
 from importlib.metadata import version
@@ -67,12 +66,19 @@ class Stage:
             raise self._damaged(MANIFEST)
         return manifest
 
-    def commit(self, files: Mapping[str, bytes], **facts: Any) -> None:
+    def reopen(self) -> None:
         (self.folder / MANIFEST).delete()
+
+    def commit(self, files: Mapping[str, bytes], **facts: Any) -> None:
+        self.reopen()
         for name, content in files.items():
             (self.folder / name).write(content)
         checksums = {name: checksum(content) for name, content in files.items()}
         (self.folder / MANIFEST).write_json({**facts, "files": checksums})
+
+    def amend(self, **facts: Any) -> None:
+        """Changes facts at one stroke. The files stay."""
+        (self.folder / MANIFEST).write_json(self.manifest | facts)
 
     def read(self, name: str) -> bytes:
         file = self.folder / name
@@ -80,16 +86,6 @@ class Stage:
         if checksum(content) != self.manifest["files"].get(name):
             raise self._damaged(name)
         return content
-
-    def copy_to(self, folder: Location) -> None:
-        """Replaces the stage there, and touches no other file of that folder."""
-        target, facts = Stage(folder), self.manifest
-        files = {name: self.read(name) for name in facts.pop("files")}
-        with suppress(InputError):
-            for name in (target.manifest["files"] if target.done else {}).keys() - files.keys():
-                if "/" not in name:
-                    (folder / name).delete()
-        target.commit(files, **facts)
 
     def _damaged(self, name: str) -> InputError:
         return InputError(

@@ -27,19 +27,30 @@ def settings_fingerprint(config: Config) -> str:
 
 
 def tables_are_current(config: Config, source_versions: dict[str, str]) -> bool:
-    stage = tables_stage(config)
-    return (
-        stage.done
-        and stage.manifest["settings"] == settings_fingerprint(config)
-        and stage.manifest["sources"] == source_versions
-        and all((stage.folder / table / "_delta_log").is_folder() for table in TABLES)
-    )
+    return Tables.are_current(tables_stage(config), settings_fingerprint(config), source_versions)
+
+
+def data_files(folder: Location, delta: Any, *, empty: bool = False) -> list[tuple[str, Location]]:
+    """Each data file of a Delta table's version, after the one split that it holds, in `_key` order."""
+    import pyarrow as pa
+
+    added = sorted(pa.table(delta.get_add_actions(flatten=True)).to_pylist(), key=lambda a: a["path"])
+    return [(file.get("min.split"), folder / file["path"]) for file in added if empty or file["num_records"]]
 
 
 @dataclass(frozen=True)
 class Tables:
     stage: Stage
     manifest: dict[str, Any]
+
+    @staticmethod
+    def are_current(stage: Stage, settings: str, source_versions: dict[str, str]) -> bool:
+        return (
+            stage.done
+            and stage.manifest["settings"] == settings
+            and stage.manifest["sources"] == source_versions
+            and all((stage.folder / table / "_delta_log").is_folder() for table in TABLES)
+        )
 
     @staticmethod
     def open(config: Config) -> "Tables":
@@ -49,7 +60,8 @@ class Tables:
         if stage.manifest["settings"] != settings_fingerprint(config):
             raise InputError(
                 f"The tables in {config.workdir} were built with other settings or another version of "
-                "tabfraud. Run `tabfraud prepare` again, and give every stage the same --set options."
+                "tabfraud, or have lost rows since. Run `tabfraud prepare` again, and give every stage the same "
+                "--set options."
             )
         return Tables(stage, stage.manifest)
 
@@ -61,12 +73,17 @@ class Tables:
     def transform(self) -> FeatureTransform:
         return FeatureTransform.from_json(json.loads(self.stage.read(TRANSFORM_FILE)))
 
+    def work_stage(self, name: str) -> Stage:
+        return Stage(self.stage.folder.parent / "stages" / name)
+
     def count(self, table: str, split: str, what: str = "rows") -> int:
         """`what` is "rows" or "frauds"."""
-        return self.manifest["counts"][table][split][what]
+        return self.manifest["counts"][table].get(split, {}).get(what, 0)
 
     def has_rows(self, table: str) -> bool:
-        return any(self.count(table, split) for split in SPLITS)
+        """Daily tables say so for their first days, so that no later day changes how an earlier one is read."""
+        counts = self.manifest.get("first_counts", self.manifest["counts"])
+        return any(each["rows"] for each in counts[table].values())
 
     def files(self, table: str, split: str) -> list[Location]:
         """The pinned version's data files. Each holds one split, and together they run in `_key` order."""
@@ -74,17 +91,13 @@ class Tables:
 
     @cached_property
     def _files(self) -> dict[str, dict[str, list[Location]]]:
-        import pyarrow as pa
         from deltalake import DeltaTable
 
-        files: dict[str, dict[str, list[Location]]] = {}
+        files: dict[str, dict[str, list[Location]]] = {table: {} for table in TABLES}
         for table in TABLES:
             folder = self.stage.folder / table
-            delta = DeltaTable(folder.uri, version=self.manifest["versions"][table])
-            files[table] = {}
-            for added in sorted(
-                pa.table(delta.get_add_actions(flatten=True)).to_pylist(), key=lambda a: a["path"]
+            for split, file in data_files(
+                folder, DeltaTable(folder.uri, version=self.manifest["versions"][table])
             ):
-                if added["num_records"]:
-                    files[table].setdefault(added["min.split"], []).append(folder / added["path"])
+                files[table].setdefault(split, []).append(file)
         return files

@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+from benchmarks.in_process import train_here
 from fraud_models.models.network_trainer import ENCODER_FILE, NetworkTrainer
 from fraud_models.models.plan import Boosting, Finetuning, Plan, Pretraining
 from fraud_models.models.scores import read_scores
@@ -28,7 +29,7 @@ from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import loopback_environment
-from tests.support import QUICK, ROLES, configure, tabfraud, train_here
+from tests.support import QUICK, ROLES, configure, tabfraud
 
 BIN, ROOT = Path(sys.executable).parent, Path(__file__).parents[2]
 N_TRIALS = 6

@@ -10,13 +10,14 @@ import pytest
 from deltalake import write_deltalake
 from scipy.stats import norm
 
+from benchmarks.in_process import train_here
 from fraud_models.errors import InputError
 from fraud_models.models.evaluation import choice_rows, evaluation_rows, is_unbiased
 from fraud_models.models.plan import Plan, Work
 from fraud_models.report.publish import publish_report
 from fraud_models.workdir.rows import Rows, read_columns
 from spark_jobs import write
-from tests.support import QUICK, ROLES, configure, simulated, stored_rows, train_here
+from tests.support import QUICK, ROLES, configure, simulated, stored_rows
 
 TEST_FROM = pd.Timestamp(QUICK["split"]["test_from"], tz="UTC")
 SAME_AS_FINISHED = ROLES | {"amount": "amount", "segment": "channel"}

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
 
+from benchmarks.in_process import train_here
 from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.export import make_bundle
 from fraud_models.bundle.manifest import Contents
@@ -20,7 +21,7 @@ from fraud_models.workdir.rows import read_columns
 from spark_jobs.score import check_output, score, scored
 from spark_jobs.session import input_errors_from_executors
 from tests.fraud_models.bundle.kept import FOLDER, ROWS
-from tests.support import ROLES, configure, simulated, train_here
+from tests.support import ROLES, configure, simulated
 
 TREES = Contents.read(Location(FOLDER / "trees"))
 

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.in_process import train_here
 from fraud_models import load_bundle
 from fraud_models.config.schema import Decisions
 from fraud_models.models.plan import Plan
 from fraud_models.report.publish import publish_report
 from fraud_models.workdir.location import Location
-from tests.support import QUICK, ROLES, configure, simulated, train_here
+from tests.support import QUICK, ROLES, configure, simulated
 
 BUDGET, PRECISION = 0.02, 0.8
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fraud_models.metrics.daily import card_precision_at_k
+from fraud_models.metrics.daily import card_precision_at_k, precision_at_k
 
 
 def test_card_precision_worked_by_hand():
@@ -41,3 +41,11 @@ def test_card_precision_equals_a_plain_loop(seed):
 def test_no_rows_and_no_investigations_are_refused(n_rows, k, message):
     with pytest.raises(ValueError, match=message):
         card_precision_at_k(*np.ones((4, n_rows)), k=k)
+
+
+def test_precision_at_k_counts_weights_and_shares_ties():
+    label, score = np.array([1, 0, 1, 0, 1]), np.array([0.9, 0.8, 0.5, 0.5, 0.1])
+    assert precision_at_k(label, score, 2) == 1 / 2
+    assert precision_at_k(label, score, 3) == pytest.approx(1.5 / 3)
+    assert precision_at_k(label, score, 10) == 3 / 10
+    assert precision_at_k(label, score, 4, np.array([3.0, 5, 1, 1, 1])) == 3 / 4

@@ -2,7 +2,12 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from fraud_models.metrics.ranking import average_precision, precision_recall_curve, roc_auc
+from fraud_models.metrics.ranking import (
+    average_precision,
+    calibrated_average_precision,
+    precision_recall_curve,
+    roc_auc,
+)
 
 
 def random_rows(seed):
@@ -84,3 +89,14 @@ def test_rows_that_have_no_average_precision_are_refused(label, score, weight, m
 def test_roc_auc_refuses_one_class():
     with pytest.raises(ValueError, match="one class"):
         roc_auc(np.ones(3), np.arange(3))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_calibrated_ap_is_scikit_learns_with_reweighted_genuine_rows(seed):
+    rng = np.random.default_rng(seed)
+    label, weight, reference = rng.random(400) < 0.2, rng.choice([1.0, 20.0], 400), rng.uniform(0.001, 0.5)
+    score, rate = (rng.normal(size=400) + label).round(1), np.average(label, weights=weight)
+    reweighted = np.where(label, weight, weight * rate * (1 - reference) / (reference * (1 - rate)))
+    expected = metrics.average_precision_score(label, score, sample_weight=reweighted)
+    assert calibrated_average_precision(label, score, reference, weight) == pytest.approx(expected)
+    assert calibrated_average_precision(label, score * 0, reference) == pytest.approx(reference)

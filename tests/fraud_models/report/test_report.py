@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
+from benchmarks.in_process import train_here
 from fraud_models.models.plan import Plan
 from fraud_models.models.scores import read_scores, scored_rows
 from fraud_models.report.measure import recommend
@@ -16,7 +17,6 @@ from fraud_models.report.verdict import verdict
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.rows import read_columns
 from fraud_models.workdir.stage import Stage
-from tests.support import train_here
 
 HOSTILE = '<img src=x onerror="document.title=1"></svg></td>$\\frac{$ & {{7*7}}'
 

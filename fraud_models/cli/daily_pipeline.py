@@ -1,0 +1,92 @@
+"""The steps of a backtest, an update, a rollback and an erasure, in order."""
+
+import shutil
+from datetime import date
+
+from fraud_models.cli.pipeline import Pipeline
+from fraud_models.cli.terminal import show, show_backtest
+from fraud_models.daily.backtest import pending_strategies, scored_days
+from fraud_models.daily.days import BACKTEST, DAILY, Days
+from fraud_models.daily.loading import Load
+from fraud_models.daily.releases import Releases
+from fraud_models.daily.update import is_withdrawn, learn, publish, roll_back
+from fraud_models.removal.erase import erase, listed_values
+from fraud_models.removal.purge import expire
+from fraud_models.report.publish import BACKTEST_REPORT, MODEL, publish_backtest
+from fraud_models.sources.inputs import Inputs, check_apart
+
+
+class DailyPipeline(Pipeline):
+    def backtest(self) -> None:
+        inputs = Inputs.open(self.config)
+        with self.exclusive():
+            try:
+                self._load(Load.of(self.config, inputs, None), [])
+                days = Days.open(self.config, BACKTEST)
+                if scored_days(days) and pending_strategies(days):
+                    self.start("ray_jobs.backtest", [], "ray.log")
+                show_backtest(publish_backtest(days))
+            finally:
+                if self.config.daily.retention:  # a backtest has had to copy rows that are older
+                    (self.workdir / BACKTEST).delete()
+        show(f"Report: {self.workdir / BACKTEST_REPORT}")
+
+    def update(self, as_of: date, *, force: bool) -> None:
+        inputs = Inputs.open(self.config)
+        with self.exclusive():
+            load, releases = Load.of(self.config, inputs, as_of), Releases.open(self.config)
+            before = releases.day
+            try:
+                if is_withdrawn(releases, as_of) and not force:
+                    show(
+                        f"The update for {releases.withdrawn} was rolled back. Give a later day, or add --force."
+                    )
+                    return
+                if not before or before < as_of:
+                    self._load(load, [f"--as-of={as_of}"])
+                    releases = learn(self.config, releases, force=force)
+                publish(self.config, releases)
+            finally:
+                expire(self.config, as_of)
+        if releases.day and releases.day < as_of:
+            show(
+                f"The source has no row for the last days yet, so the model stays at {releases.day}.",
+                style="yellow",
+            )
+        show(
+            f"Model for {releases.day}{', unchanged' if releases.day == before else ''}: {self.workdir / MODEL}"
+        )
+
+    def roll_back(self) -> None:
+        with self.exclusive():
+            release = roll_back(self.config)
+        which = f"the model for {release.name}" if release.name == release.state else "the earlier model"
+        show(f"Back at {which}: {self.workdir / MODEL}")
+
+    def erase(self, values: dict[str, list[str]], tables: dict[str, str | None]) -> None:
+        check_apart(self.config)
+        given = {kind: values[kind] + listed_values(self.config, kind, tables[kind]) for kind in values}
+        with self.exclusive():
+            erasure = erase(self.config, given["id"], given["entity"])
+            for log in self.logs.glob("*.log"):  # an error message may have quoted a value
+                log.unlink()
+            shutil.rmtree(self.logs / "ray", ignore_errors=True)
+        show(f"Erased {len(erasure.ids):,} row(s). What was named will not be read from the source again.")
+        if erasure.n_not_found:
+            show(
+                f"{erasure.n_not_found:,} of the values were in no table: they are unknown, erased already, or expired."
+            )
+        for folder, surely in erasure.models.items():
+            show(f"{'Trained on them' if surely else 'May have trained on them'}: {folder}")
+        if erasure.models:
+            show(
+                "These models stay as they are. To train without the rows, run again, or delete "
+                f"{self.workdir / DAILY} and update."
+            )
+        else:
+            show("No model here trained on them.")
+
+    def _load(self, load: Load, arguments: list[str]) -> None:
+        if not load.is_done:
+            load.check_columns()
+            self.start("spark_jobs.build_days", arguments, "spark.log")

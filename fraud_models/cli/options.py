@@ -1,0 +1,10 @@
+"""Arguments that several commands take."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+ConfigFile = Annotated[str, Argument(metavar="CONFIG", help="The configuration file.")]
+Overrides = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key, as in search.trials=20.")
+]

@@ -1,0 +1,133 @@
+"""A network, or an ensemble of them, that is trained anew or trains on."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+import torch
+
+from fraud_models.batch import Batch
+from fraud_models.daily.days import DAY, MAX_CELLS, Days
+from fraud_models.daily.strategies import Strategy
+from fraud_models.models.network_trainer import CHECKPOINT_FILE, ENCODER_FILE, MODEL_FILE, build_encoder
+from fraud_models.models.registry import MODELS, Network
+from fraud_models.networks.architecture import architecture
+from fraud_models.networks.encoder import Encoder
+from fraud_models.objectives.self_supervised import SelfSupervised
+from fraud_models.objectives.supervised import Committee
+from fraud_models.training.checkpoint import dump_state, dump_weights, load_state, load_weights
+from fraud_models.training.export import to_onnx
+from fraud_models.training.loop import fit, predict
+from fraud_models.training.schedule import schedule
+from fraud_models.training.state import State
+from fraud_models.workdir.stage import Stage, fingerprint
+
+BATCH_ROWS = 128
+FRAUDS_PER_BATCH = 16
+# How often a fit sees each fraud, and the fewest and most steps that it takes.
+FIRST_FIT = (12, 200, 3000)
+LATER_FIT = (2, 4, 1000)
+_CPU = torch.device("cpu")
+
+
+class NetworkLearner:
+    def __init__(self, strategy: Strategy, days: Days) -> None:
+        torch.set_num_threads(1)
+        self._strategy, self._days = strategy, days
+        self._state: State | None = None
+        self._pretrained = pretrained_encoder(days)
+
+    def learn(self, rows: Batch, seed: int) -> None:
+        """Training on keeps the optimiser's moments and the average of the weights, which spans several days."""
+        resume = self._state if self._strategy.learning == "incremental" else None
+        if not resume:
+            self._committee = self._build(seed)
+        n_passes, least, most = LATER_FIT if resume else FIRST_FIT
+        n_steps = min(max(math.ceil(n_passes * rows.label.sum() / FRAUDS_PER_BATCH), least), most)
+        plan = schedule("supervised", _network(self._days).size, paper=False, n_rows=len(rows))
+
+        def keep(state: State) -> None:
+            self._state = replace(state, history=[])
+
+        fit(
+            self._committee,
+            train=lambda _: rich_in_frauds(rows, n_steps, seed),
+            valid=None,
+            schedule=replace(plan, epochs=1, max_steps_per_epoch=None, mixed_precision=False),
+            seed=seed,
+            device=_CPU,
+            resume=resume,
+            on_epoch=keep,
+        )
+
+    def margins(self, rows: Batch) -> np.ndarray:
+        return predict(self._committee, rows, _CPU)
+
+    def save(self) -> dict[str, bytes]:
+        assert self._state
+        return {CHECKPOINT_FILE: dump_state(self._state)}
+
+    def restore(self, files: Mapping[str, bytes]) -> None:
+        self._state, self._committee = load_state(files[CHECKPOINT_FILE]), self._build(0)
+        self._committee.load_state_dict(self._state.best)
+
+    def export(self) -> dict[str, bytes]:
+        return {MODEL_FILE: to_onnx(self._committee)}
+
+    def _build(self, seed: int) -> Committee:
+        torch.manual_seed(seed)
+        n_members = self._days.config.daily.members if self._strategy.ensemble else 1
+        encoders = [_encoder(self._days) for _ in range(n_members)]
+        if self._pretrained:
+            for encoder in encoders:
+                load_weights(encoder, self._pretrained)
+        return Committee(encoders, diversity=self._strategy.diversity)
+
+
+def rich_in_frauds(rows: Batch, n_steps: int, seed: int) -> Iterator[Batch]:
+    """Batches with a fixed number of frauds. Their weights undo that, so the loss is still that of `rows`."""
+    rng, classes = np.random.default_rng(seed), []
+    for label, size in ((0, BATCH_ROWS - FRAUDS_PER_BATCH), (1, FRAUDS_PER_BATCH)):
+        own = rng.permutation(np.flatnonzero(rows.label == label))
+        # Evenly spaced draws take each row about as often as its weight says, and none twice without need.
+        mass = np.cumsum(rows.weight[own], dtype=float)
+        drawn = own[mass.searchsorted((np.arange(n_steps * size) + 0.5) * mass[-1] / (n_steps * size))]
+        classes.append((rng.permutation(drawn).reshape(n_steps, size), np.full(size, mass[-1] / size)))
+    chosen, weight = (np.concatenate(parts, axis=-1) for parts in zip(*classes, strict=True))
+    return (replace(rows[step], weight=weight.astype(np.float32)) for step in chosen)
+
+
+def pretrained_encoder(days: Days) -> bytes | None:
+    """SSL on the traffic before the first scored day, if `daily.network` asks for it. It is done once."""
+    network, config, tables = _network(days), days.config, days.tables
+    if not network.pretraining:
+        return None
+    name = fingerprint(tables.manifest["files"], tables.manifest["start"], config.daily.network, config.seed)
+    stage = Stage(tables.stage.folder / f"encoder-{name}")
+    if not stage.done:
+        rows = days.traffic(date.min, days.start - DAY, MAX_CELLS // len(tables.transform.columns))
+        assert rows
+        plan = schedule("ssl", network.size, paper=False, n_rows=len(rows))
+
+        def epoch(number: int) -> Iterator[Batch]:
+            order = np.random.default_rng([config.seed, number]).permutation(len(rows))
+            return (rows[order[i : i + plan.batch_size]] for i in range(0, len(rows), plan.batch_size))
+
+        torch.set_num_threads(1)
+        torch.manual_seed(config.seed)
+        objective = SelfSupervised(_encoder(days), paper=False)
+        fit(objective, train=epoch, valid=None, schedule=plan, seed=config.seed, device=_CPU)
+        stage.commit({ENCODER_FILE: dump_weights(objective.encoder)})
+    return stage.read(ENCODER_FILE)
+
+
+def _network(days: Days) -> Network:
+    network = MODELS[days.config.daily.network]
+    assert isinstance(network, Network)
+    return network
+
+
+def _encoder(days: Days) -> Encoder:
+    return build_encoder(days.tables.transform, architecture(_network(days).size, paper=False))

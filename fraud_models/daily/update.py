@@ -1,0 +1,107 @@
+"""Moves the published model on to a day, or back to the one before it."""
+
+from datetime import date
+
+from fraud_models.bundle.bundle import Bundle
+from fraud_models.bundle.export import Trained, assemble
+from fraud_models.bundle.manifest import Contents
+from fraud_models.config.schema import Config
+from fraud_models.daily.checks import check_bundle, check_features, check_lesson
+from fraud_models.daily.days import DAILY, DAY, Days
+from fraud_models.daily.releases import Release, Releases, learning_settings
+from fraud_models.daily.replay import Replay
+from fraud_models.errors import InputError
+from fraud_models.report.publish import MODEL
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.stage import MANIFEST
+
+
+def learn(config: Config, releases: Releases, *, force: bool = False) -> Releases:
+    """Learns every day that the daily tables add to the current state, and commits the result as a release."""
+    days, name = Days.open(config, DAILY), config.daily.strategy
+    if releases.day and days.end <= releases.day:
+        return releases
+    replay = (
+        Replay.restore(name, days, releases.state(releases.day)) if releases.day else Replay.begin(name, days)
+    )
+
+    def require(complaint: str | None, fix: str) -> None:
+        if complaint and not force:
+            raise InputError(
+                f"{complaint} The update was not published, and the last model stays. {fix} "
+                "If all is as it should be, add --force."
+            )
+
+    while replay.day < days.end:
+        if lesson := replay.advance():
+            require(
+                check_lesson(lesson, replay),
+                f"Correct that day in the source, or list {lesson.day} in daily.skip.",
+            )
+    require(check_features(replay), f"Correct the source, or list {replay.day - DAY} in daily.skip.")
+    bundle = _bundle(replay)
+    require(check_bundle(Bundle(bundle), replay), "Try another daily.strategy.")
+
+    day = replay.day.isoformat()
+    replay.save(releases.state(replay.day))
+    bundle.write(releases.bundle_folder(day))
+    stack = [*releases.stack, *_keep_published(config, releases), Release(day, day)]
+    return releases.commit(stack, settings=learning_settings(config))
+
+
+def publish(config: Config, releases: Releases) -> None:
+    releases.current().publish(Location(config.workdir) / MODEL)
+
+
+def roll_back(config: Config) -> Release:
+    """To the bundle, and the state, before the last update."""
+    releases = Releases.open(config)
+    if len(releases.stack) < 2:
+        raise InputError(f"{releases.folder} holds no earlier model to go back to.")
+    *stack, last = releases.stack
+    Contents.read(releases.bundle_folder(stack[-1].name)).publish(Location(config.workdir) / MODEL)
+    releases.commit(stack, withdrawn=max(last.state or "", releases.withdrawn or "") or None)
+    return stack[-1]
+
+
+def is_withdrawn(releases: Releases, as_of: date) -> bool:
+    """So that a scheduler's retry does not undo a rollback."""
+    return as_of.isoformat() <= (releases.withdrawn or "")
+
+
+def _bundle(replay: Replay) -> Contents:
+    days, files = replay.days, replay.learner.export()
+    trained = Trained(
+        replay.name,
+        [{"file": file, "weight": 1.0, "missing_as_zero": False} for file in files],
+        files,
+        replay.transfer.transform,
+        held_out=replay.evidence.rows,
+        calibration=replay.evidence.calibration,
+        lineage={
+            "start": days.start.isoformat(),
+            "day": replay.day.isoformat(),
+            "learned": [day.isoformat() for day in replay.learned],
+        },
+        adapt=replay.transfer,
+    )
+    recent = days.with_rows(days.newest_labelled(replay.day), replay.day - DAY)
+    return assemble(days.config, days.tables, trained, thresholds_on=recent, profile_on=recent)
+
+
+def _keep_published(config: Config, releases: Releases) -> list[Release]:
+    """A model that a run published is kept too, so that a rollback returns to it."""
+    folder = Location(config.workdir) / MODEL
+    if not (folder / MANIFEST).is_file():
+        return []
+    try:
+        published = Contents.read(folder)
+    except InputError:
+        return []
+    if "day" in published.manifest["lineage"] and releases.stack:
+        return []
+    name = f"before-{published.seal[:16]}"
+    if releases.stack and releases.stack[-1].name == name:
+        return []
+    published.write(releases.bundle_folder(name))
+    return [Release(name, releases.stack[-1].state if releases.stack else None)]

@@ -1,0 +1,1 @@
+"""Soft labels for the rows whose outcome the production system hid."""

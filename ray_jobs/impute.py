@@ -1,0 +1,26 @@
+"""The soft labels of a plan, each set as a Ray task."""
+
+import ray
+
+from fraud_models.models.plan import Imputing, Plan
+from fraud_models.progress import Meter
+from fraud_models.workdir.tables import Tables
+from ray_jobs.cluster import results_of
+from ray_jobs.resources import nodes
+
+
+@ray.remote(max_calls=1)  # so that no process that has loaded LightGBM goes on to load torch
+def estimate_labels(tables: Tables, work: Imputing, n_threads: int) -> None:
+    from fraud_models.imputation.targets import impute
+
+    impute(tables, work, n_threads=n_threads)
+
+
+def run_imputations(plan: Plan) -> None:
+    works, cpus = plan.pending(Imputing), [cpus for cpus, _ in nodes()]
+    meter = Meter("Estimating the blocked rows' labels", len(works))
+    n_threads = min(max(sum(cpus) // len(works), 1), max(cpus))
+    task = estimate_labels.options(num_cpus=n_threads)
+    for pending in [task.remote(plan.tables, work, n_threads) for work in works]:
+        results_of([pending])
+        meter.advance()

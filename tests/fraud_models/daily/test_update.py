@@ -1,0 +1,191 @@
+import shutil
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fraud_models import load_bundle
+from fraud_models.bundle.manifest import Contents
+from fraud_models.daily.checks import check_features, check_lesson
+from fraud_models.daily.days import BACKTEST, DAILY, Days
+from fraud_models.daily.releases import Releases
+from fraud_models.daily.replay import Replay
+from fraud_models.daily.strategies import STRATEGIES
+from fraud_models.daily.update import learn, publish
+from fraud_models.errors import InputError
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.stage import Stage
+from tests.daily_support import START, backtest_scores, day, pipeline
+from tests.fraud_models.bundle.kept import FOLDER
+
+
+def assert_scores_as_in_the_backtest(workdir, replayed, rows, name, today):
+    expected = backtest_scores(replayed.config, name).query("date == @today")
+    bundle = load_bundle(Path(workdir) / "model")
+    assert bundle.manifest["lineage"]["day"] == str(today)
+    assert len(expected) > 100
+    np.testing.assert_allclose(
+        bundle.score(rows.set_index("txn").loc[expected.index]), expected.score, atol=1e-4
+    )
+
+
+def files(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def stored_times(workdir):
+    return pd.concat(pd.read_parquet(file)._time for file in Path(workdir).rglob("*.parquet"))
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_every_strategy_resumes_from_its_saved_state_to_the_backtests_scores(
+    spark, replayed, rows, tmp_path, name
+):
+    """The backtest's tables stand in for those that updates would have built."""
+    config = pipeline(spark, tmp_path, None, strategy=name).config
+    shutil.copytree((replayed.workdir / "backtest/tables").path, tmp_path / "run/daily/tables")
+    for today in (day(9), day(10), day(15)):
+        Stage(Location(tmp_path / "run/daily/tables")).amend(end=str(today))
+        publish(config, learn(config, Releases.open(config)))
+        assert_scores_as_in_the_backtest(config.workdir, replayed, rows, name, today)
+
+
+@pytest.mark.parametrize(("name", "kept"), [("diverse-transfer", 3), ("window-lgbm", 6)])
+def test_daily_updates_equal_the_backtest_with_expired_rows_gone(spark, replayed, rows, tmp_path, name, kept):
+    """They pass a day with no fraud and one with no rows, and catch up on missed days."""
+    previous = None
+    for today in (START, day(9), day(10), day(14)):
+        # The source holds no row from the future, and none that the last update had let expire.
+        oldest = day(previous.day - kept) if previous else date.min
+        source = rows[(rows.ts.dt.date >= oldest) & (rows.ts.dt.date < today)]
+        daily = pipeline(spark, tmp_path, source, strategy=name, retention=f"{kept}d")
+        daily.update(today, force=False)
+        assert_scores_as_in_the_backtest(daily.config.workdir, replayed, rows, name, today)
+        assert (
+            day(today.day - kept)
+            <= stored_times(daily.config.workdir).min().date()
+            <= day(today.day - kept + 1)
+        )
+        previous = today
+    before = files(tmp_path / "run")
+    daily.update(day(14), force=False)
+    daily.update(day(12), force=False)
+    assert files(tmp_path / "run") == before
+
+
+@pytest.fixture(scope="module")
+def updated(spark, rows, tmp_path_factory):
+    """Updated for the 12th, over the model of a run."""
+    folder = tmp_path_factory.mktemp("updated")
+    shutil.copytree(FOLDER / "trees", folder / "run/model")
+    pipeline(spark, folder, rows, strategy="window-lgbm").update(day(12), force=False)
+    return folder
+
+
+@pytest.fixture
+def copy(updated, tmp_path):
+    return shutil.copytree(updated, tmp_path / "copy")
+
+
+def published_day(folder):
+    return load_bundle(folder / "run/model").manifest["lineage"].get("day")
+
+
+def dying(method, allowed):
+    def call(*arguments):
+        if next(allowed, None) is None:
+            raise KeyboardInterrupt
+        method(*arguments)
+
+    return call
+
+
+def test_an_update_that_stops_at_any_write_leaves_a_whole_model_and_can_be_rerun(
+    spark, replayed, rows, copy, monkeypatch
+):
+    daily = pipeline(spark, copy, None, strategy="window-lgbm")
+    daily.start("spark_jobs.build_days", [f"--as-of={day(13)}"], "")
+    loaded, n_allowed, seen = shutil.copytree(copy / "run", copy / "loaded"), 0, set()
+    while True:
+        shutil.rmtree(copy / "run")
+        shutil.copytree(loaded, copy / "run")
+        with monkeypatch.context() as patch:
+            allowed = iter(range(n_allowed))
+            for method in ("write", "delete"):
+                patch.setattr(Location, method, dying(getattr(Location, method), allowed))
+            try:
+                daily.update(day(13), force=False)
+                break
+            except KeyboardInterrupt:
+                n_allowed += 1
+        seen.add(published_day(copy))
+        daily.update(day(13), force=False)
+        assert_scores_as_in_the_backtest(copy / "run", replayed, rows, "window-lgbm", day(13))
+        assert not (copy / "run/model/incoming").exists()
+    assert seen == {"2024-01-12", "2024-01-13"}
+
+
+def test_bad_labels_keep_the_last_model_until_the_source_is_corrected(spark, replayed, rows, copy):
+    flipped = rows.assign(is_fraud=rows.is_fraud.mask(rows.ts.dt.date == day(10), 1 - rows.is_fraud))
+    before = files(copy / "run/model")
+    with pytest.raises(InputError, match=r"of 2024-01-10 is labelled fraud.*daily\.skip"):
+        pipeline(spark, copy, flipped, strategy="window-lgbm").update(day(13), force=False)
+    assert files(copy / "run/model") == before
+
+    skipping = shutil.copytree(copy, copy.parent / "skipping")
+    config = pipeline(spark, skipping, None, strategy="window-lgbm", skip=["2024-01-10"]).config
+    assert learn(config, Releases.open(config)).current().manifest["lineage"]["learned"][1] == "2024-01-09"
+
+    pipeline(spark, copy, rows, strategy="window-lgbm").update(day(13), force=False)
+    assert_scores_as_in_the_backtest(copy / "run", replayed, rows, "window-lgbm", day(13))
+
+
+def test_the_other_checks_pass_usual_days_and_name_unusual_ones(replayed):
+    replay = Replay.begin("window-lgbm", Days.open(replayed.config, BACKTEST))
+    while replay.day < day(16):
+        lesson = replay.advance()
+        assert lesson is None or check_lesson(lesson, replay) is None
+        assert check_features(replay) is None
+    shuffled = replace(lesson.rows, label=np.random.default_rng(0).permutation(lesson.rows.label))
+    assert "look random" in check_lesson(replace(lesson, rows=shuffled), replay)
+    replay.learner.learn(replace(lesson.rows, label=1 - lesson.rows.label), 0)
+    assert "took the AP" in check_lesson(lesson, replay)
+    replay.days.tables.manifest["missing"][0] = -0.6
+    assert "'amount' is missing" in check_features(replay)
+
+
+def test_a_rollback_returns_to_the_earlier_model_and_outlasts_a_retry(spark, replayed, rows, copy):
+    daily = pipeline(spark, copy, None, strategy="window-lgbm")
+    daily.update(day(13), force=False)
+    daily.roll_back()
+    daily.update(day(13), force=False)
+    assert published_day(copy) == "2024-01-12"
+    daily.update(day(14), force=False)
+    assert_scores_as_in_the_backtest(copy / "run", replayed, rows, "window-lgbm", day(14))
+    daily.roll_back()
+    daily.roll_back()
+    assert Contents.read(Location(copy / "run/model")) == Contents.read(Location(FOLDER / "trees"))
+    with pytest.raises(InputError, match="no earlier model"):
+        daily.roll_back()
+
+
+def test_days_after_the_sources_last_row_are_not_given_up(spark, replayed, rows, copy):
+    pipeline(spark, copy, rows[rows.ts.dt.date < day(11)], strategy="window-lgbm").update(
+        day(15), force=False
+    )
+    assert published_day(copy) == "2024-01-13"
+    pipeline(spark, copy, rows, strategy="window-lgbm").update(day(15), force=False)
+    assert_scores_as_in_the_backtest(copy / "run", replayed, rows, "window-lgbm", day(15))
+
+
+def test_changed_settings_a_future_day_and_a_short_retention_are_refused(spark, copy):
+    with pytest.raises(InputError, match=r"daily\.strategy has changed"):
+        pipeline(spark, copy, None, strategy="static").update(day(13), force=False)
+    with pytest.raises(InputError, match="has not begun"):
+        pipeline(spark, copy, None, strategy="window-lgbm").update(date(2999, 1, 1), force=False)
+    with pytest.raises(InputError, match=r"reads the last 6 days.*daily\.retention"):
+        pipeline(spark, copy, None, strategy="window-lgbm", retention="5d")
+    assert Days.open(pipeline(spark, copy, None).config, DAILY).end == day(12)

@@ -1,0 +1,159 @@
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable
+
+from benchmarks.in_process import train_here
+from fraud_models import load_bundle
+from fraud_models.daily.days import DAILY, Days
+from fraud_models.errors import InputError
+from fraud_models.models.plan import Plan
+from fraud_models.removal.erase import erase
+from fraud_models.removal.erased import Erased
+from fraud_models.report.publish import publish_report
+from fraud_models.workdir.tables import TABLES, Tables
+from spark_jobs.events import to_events, with_keys
+from tests.daily_support import day, pipeline, traffic
+from tests.support import stored_rows, tabfraud
+
+ROWS = traffic()
+EARLY = ROWS[ROWS.in_cg].iloc[100]
+TESTED = ROWS[ROWS.in_cg & (ROWS.ts.dt.date == day(16))].iloc[0]
+CUSTOMER = ROWS.customer.value_counts().index[0]
+
+
+def traces(folder, text):
+    """The files that hold it, as bytes or as decoded Parquet."""
+    found = []
+    for file in (file for file in Path(folder).rglob("*") if file.is_file()):
+        content = file.read_bytes()
+        if content[:4] == content[-4:] == b"PAR1":
+            content += str(pq.ParquetFile(file).read().to_pydict()).encode()
+        if text.encode() in content:
+            found.append(file.relative_to(folder).parts[0])
+    return set(found)
+
+
+def ids(folder):
+    return {i for t in TABLES for i in pa.table(DeltaTable(folder / t).scan(["id"]))["id"].to_pylist()}
+
+
+def open_pipeline(spark, folder, rows=None, **daily):
+    return pipeline(spark, folder, rows, strategy="window-lgbm", strategies=["window-lgbm"], **daily)
+
+
+@pytest.fixture(scope="module")
+def used(spark, build, tmp_path_factory):
+    """A work directory after a run, a backtest, an update, and a killed command."""
+    folder = tmp_path_factory.mktemp("used")
+    daily = open_pipeline(spark, folder, ROWS)
+    quick = {"models": ["lgbm-cg"], "seeds": 1, "search": {"trials": 1}}
+    config = type(daily.config).model_validate(daily.config.model_dump(exclude_unset=True) | quick)
+    plan = Plan.of(config, build(config))
+    train_here(plan)
+    publish_report(plan)
+    build(config)  # which leaves an earlier version's files
+    daily.backtest()
+    daily.update(day(9), force=False)
+    daily.update(day(14), force=False)
+    (folder / "run/tables/cg/part-00009-cut-short.parquet").write_text(f"PAR1 {EARLY.txn}")
+    (folder / "run/logs/spark.log").write_text(f"duplicate ids, such as {EARLY.txn}")
+    return folder
+
+
+@pytest.fixture
+def copy(used, tmp_path):
+    return shutil.copytree(used, tmp_path / "copy")
+
+
+def test_no_byte_of_an_erased_id_is_left_and_it_never_returns(spark, build, copy):
+    source = (copy / "traffic.parquet").read_bytes()
+    assert traces(copy / "run", EARLY.txn) == {"tables", "backtest", "daily", "logs"}
+    stores = [copy / "run" / owner / "tables" for owner in ("", "backtest", "daily")]
+    before = list(map(ids, stores))
+    (copy / "ids.csv").write_text(f"note,txn\nx, {TESTED.txn}\n")
+
+    done = tabfraud(
+        "erase", "run.yaml", "--id", EARLY.txn, "--ids-from", "ids.csv", "--entity", CUSTOMER, cwd=copy
+    )
+
+    assert done.returncode == 0, done.stderr
+    gone = {EARLY.txn, TESTED.txn, *ROWS.txn[ROWS.customer == CUSTOMER]}
+    assert f"Erased {len(gone)} row" in done.stdout
+    for text in (EARLY.txn, TESTED.txn, ROWS.txn[ROWS.customer == CUSTOMER].iloc[0], CUSTOMER):
+        assert traces(copy / "run", text) == set()
+    assert list(map(ids, stores)) == [each - gone for each in before]
+    assert not list((copy / "run").rglob("*.npy"))
+    assert spark.read.format("delta").load(str(stores[2] / "cg")).where("_time is not null").count() > 1000
+
+    daily = open_pipeline(spark, copy)
+    daily.update(day(18), force=False)
+    build(daily.config)
+    assert set(stored_rows(daily.config).index) == set(ROWS.txn) - gone
+    assert ids(stores[2]) == set(ROWS.txn[ROWS.ts.dt.date < day(18)]) - gone
+    assert (copy / "traffic.parquet").read_bytes() == source
+
+
+def test_the_models_that_trained_on_a_row_are_listed_and_kept(spark, copy):
+    config = open_pipeline(spark, copy).config
+    assert erase(config, [TESTED.txn], []).models == {}
+
+    def listed(row):
+        models = erase(config, [row.txn], []).models
+        assert all(models.values())
+        return sorted(
+            folder.parent.name.split("-")[0] if "2024" not in folder.uri else folder.parent.name
+            for folder in models
+        )
+
+    # The run's model has a copy for a rollback, and the published one is that of the 14th.
+    assert listed(ROWS[ROWS.ts.dt.date == day(9)].iloc[0]) == ["2024-01-14", "before", "report", "run"]
+    assert listed(EARLY) == ["2024-01-09", "2024-01-14", "before", "report", "run"]
+    unknown = erase(config, ["no such id"], [])
+    assert (unknown.n_not_found, set(unknown.models.values())) == (1, {False})
+    assert all(load_bundle(folder.uri).name for folder in unknown.models)
+    with pytest.raises(InputError, match="lost rows"):
+        Tables.open(config)
+
+
+def test_retention_reaches_every_copy(spark, copy):
+    daily = open_pipeline(spark, copy, retention="6d")
+    daily.update(day(14), force=False)
+    assert traces(copy / "run", EARLY.txn) <= {"logs"}
+    kept = ROWS[ROWS.ts.dt.date >= day(8)]
+    assert ids(copy / "run/tables") == ids(copy / "run/backtest/tables") == set(kept.txn)
+    assert Days.open(daily.config, DAILY).with_rows(day(1), day(20))[0] == "2024-01-09"
+    assert not list((copy / "run").rglob("*scores*"))
+
+
+def test_a_lost_key_stops_the_source_from_being_read(spark, copy):
+    config = open_pipeline(spark, copy).config
+    erase(config, ["a"], [])
+    other = copy / "other"
+    Erased.open(str(other)).add("id", ["a"])
+    assert (
+        len({json.loads((f / "erased/hashes.json").read_text())["id"][0] for f in (other, copy / "run")}) == 2
+    )
+    (copy / "run/erased/key").unlink()
+    with pytest.raises(InputError, match="erased rows would be read again"):
+        Erased.open(config.workdir)
+
+
+@pytest.mark.parametrize("values", [[7, 123456789], [7.0, 123456789.0], [" 7", "123456789.0"]], ids=str)
+def test_numbers_are_erased_however_they_were_saved(spark, tmp_path, values):
+    from fraud_models.removal.erase import _entity_hashes
+
+    config = pipeline(spark, tmp_path, None).config
+    data = config.data.model_copy(update=dict.fromkeys(["time", "control_group", "blocked"]))
+    column = [*values, type(values[0])(8)]
+    rows = spark.createDataFrame(pd.DataFrame({"txn": column, "customer": column, "is_fraud": 0}))
+    stored = with_keys(to_events(rows, data, [], Erased.open(config.workdir)), data).toPandas()._entity
+    assert all(h in _entity_hashes(text) for h, text in zip(stored, ["7", "123456789"], strict=False))
+    for kind in ("id", "entity"):
+        Erased.open(str(tmp_path / kind)).add(kind, ["7", "123456789"])
+        assert to_events(rows, data, [], Erased.open(str(tmp_path / kind))).count() == 1
