@@ -214,9 +214,9 @@ class Daily(Section):
 
     start: date | None = None
     window: Count = 7
-    network: Literal["ft-small", "ft-small-ssl", "ft-base", "ft-base-ssl", "ft-large", "ft-large-ssl"] = (
-        "ft-small"
-    )
+    network: Literal[
+        "tabm", "ft-small", "ft-small-ssl", "ft-base", "ft-base-ssl", "ft-large", "ft-large-ssl"
+    ] = "tabm"
     members: Annotated[int, Field(ge=2)] = 3
     skip: Annotated[tuple[date, ...], BeforeValidator(_listed)] = ()
     strategies: StrategyNames | None = None

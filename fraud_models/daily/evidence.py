@@ -35,9 +35,9 @@ class Evidence:
     @cached_property
     def rows(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Log-odds, labels and weights that stand for the counted rows."""
-        margin, label, weight, n_rows = (
-            np.array([c for day in self.days.values() for c in day]).reshape(-1, 4).T
-        )
+        counted = np.array([cell for day in self.days.values() for cell in day]).reshape(-1, 4)
+        cells, cell = np.unique(counted[:, :3], axis=0, return_inverse=True)
+        (margin, label, weight), n_rows = cells.T, np.bincount(cell.ravel(), counted[:, 3], len(cells))
         n_copies = np.minimum(n_rows, _MAX_COPIES).astype(int)
         return margin.repeat(n_copies), label.repeat(n_copies), (weight * n_rows / n_copies).repeat(n_copies)
 

@@ -13,8 +13,8 @@ from fraud_models.daily.strategies import Strategy
 class Learner(Protocol):
     """It uses one thread, so the same rows and seed give the same model in a backtest and in an update."""
 
-    def learn(self, rows: Batch, seed: int) -> None:
-        """An incremental strategy's model trains on. Any other is trained anew."""
+    def learn(self, rows: Batch, seed: int, margins: np.ndarray | None = None) -> None:
+        """Trains anew or, given the present model's `margins` on these rows, trains on. Only networks can."""
 
     def margins(self, rows: Batch) -> np.ndarray:
         """Each row's log-odds of fraud."""

@@ -7,6 +7,7 @@ from datetime import date
 
 import numpy as np
 import torch
+from scipy.special import expit
 
 from fraud_models.batch import Batch
 from fraud_models.daily.days import DAY, MAX_CELLS, Days
@@ -16,7 +17,7 @@ from fraud_models.models.registry import MODELS, Network
 from fraud_models.networks.architecture import architecture
 from fraud_models.networks.encoder import Encoder
 from fraud_models.objectives.self_supervised import SelfSupervised
-from fraud_models.objectives.supervised import Committee
+from fraud_models.objectives.supervised import Committee, classifier
 from fraud_models.training.checkpoint import dump_state, dump_weights, load_state, load_weights
 from fraud_models.training.export import to_onnx
 from fraud_models.training.loop import fit, predict
@@ -24,38 +25,46 @@ from fraud_models.training.schedule import schedule
 from fraud_models.training.state import State
 from fraud_models.workdir.stage import Stage, fingerprint
 
-BATCH_ROWS = 128
-FRAUDS_PER_BATCH = 16
+BATCH_ROWS = 256
+FRAUDS_PER_BATCH = 32
 # How often a fit sees each fraud, and the fewest and most steps that it takes.
-FIRST_FIT = (12, 200, 3000)
-LATER_FIT = (2, 4, 1000)
+FIRST_FIT = (25, 200, 5000)
+LATER_FIT = (6, 4, 2000)
+AVERAGED_STEPS = 30
 _CPU = torch.device("cpu")
 
 
 class NetworkLearner:
     def __init__(self, strategy: Strategy, days: Days) -> None:
         torch.set_num_threads(1)
+        torch.optim.AdamW(
+            [torch.zeros(1)]
+        )  # the first one spends a second on imports, which is not training time
         self._strategy, self._days = strategy, days
         self._state: State | None = None
         self._pretrained = pretrained_encoder(days)
 
-    def learn(self, rows: Batch, seed: int) -> None:
+    def learn(self, rows: Batch, seed: int, margins: np.ndarray | None = None) -> None:
         """Training on keeps the optimiser's moments and the average of the weights, which spans several days."""
-        resume = self._state if self._strategy.learning == "incremental" else None
+        resume = None if margins is None else self._state
         if not resume:
             self._committee = self._build(seed)
         n_passes, least, most = LATER_FIT if resume else FIRST_FIT
         n_steps = min(max(math.ceil(n_passes * rows.label.sum() / FRAUDS_PER_BATCH), least), most)
         plan = schedule("supervised", _network(self._days).size, paper=False, n_rows=len(rows))
+        plan = replace(
+            plan, epochs=1, max_steps_per_epoch=None, averaging_steps=AVERAGED_STEPS, mixed_precision=False
+        )
+        risk = np.ones(len(rows)) if margins is None else expit(margins, dtype=float)
 
         def keep(state: State) -> None:
             self._state = replace(state, history=[])
 
         fit(
             self._committee,
-            train=lambda _: rich_in_frauds(rows, n_steps, seed),
+            train=lambda _: rich_in_frauds(rows, risk, n_steps, seed),
             valid=None,
-            schedule=replace(plan, epochs=1, max_steps_per_epoch=None, mixed_precision=False),
+            schedule=plan,
             seed=seed,
             device=_CPU,
             resume=resume,
@@ -83,20 +92,26 @@ class NetworkLearner:
         if self._pretrained:
             for encoder in encoders:
                 load_weights(encoder, self._pretrained)
-        return Committee(encoders, diversity=self._strategy.diversity)
+        return Committee(list(map(classifier, encoders)), diversity=self._strategy.diversity)
 
 
-def rich_in_frauds(rows: Batch, n_steps: int, seed: int) -> Iterator[Batch]:
-    """Batches with a fixed number of frauds. Their weights undo that, so the loss is still that of `rows`."""
+def rich_in_frauds(rows: Batch, risk: np.ndarray, n_steps: int, seed: int) -> Iterator[Batch]:
+    """Batches with a fixed number of frauds, in which half of the genuine rows are drawn by their `risk`.
+
+    The weights undo both, so the loss is still that of `rows`.
+    """
     rng, classes = np.random.default_rng(seed), []
+    risk = np.maximum(risk, 1e-12)
+    favour = np.where(rows.label == 0, 1 + risk / np.average(risk, weights=rows.weight * (1 - rows.label)), 1)
     for label, size in ((0, BATCH_ROWS - FRAUDS_PER_BATCH), (1, FRAUDS_PER_BATCH)):
-        own = rng.permutation(np.flatnonzero(rows.label == label))
-        # Evenly spaced draws take each row about as often as its weight says, and none twice without need.
-        mass = np.cumsum(rows.weight[own], dtype=float)
-        drawn = own[mass.searchsorted((np.arange(n_steps * size) + 0.5) * mass[-1] / (n_steps * size))]
-        classes.append((rng.permutation(drawn).reshape(n_steps, size), np.full(size, mass[-1] / size)))
-    chosen, weight = (np.concatenate(parts, axis=-1) for parts in zip(*classes, strict=True))
-    return (replace(rows[step], weight=weight.astype(np.float32)) for step in chosen)
+        own, n_draws = rng.permutation(np.flatnonzero(rows.label == label)), n_steps * size
+        # Evenly spaced draws take each row about as often as its mass says, and none twice without need.
+        mass = np.cumsum(rows.weight[own] * favour[own])
+        drawn = own[mass.searchsorted((np.arange(n_draws) + 0.5) * mass[-1] / n_draws)]
+        drawn = rng.permutation(drawn).reshape(n_steps, size)
+        classes.append((drawn, mass[-1] / size / favour[drawn]))
+    chosen, weights = (np.hstack(parts) for parts in zip(*classes, strict=True))
+    return (replace(rows[i], weight=w.astype(np.float32)) for i, w in zip(chosen, weights, strict=True))
 
 
 def pretrained_encoder(days: Days) -> bytes | None:
@@ -124,7 +139,8 @@ def pretrained_encoder(days: Days) -> bytes | None:
 
 
 def _network(days: Days) -> Network:
-    network = MODELS[days.config.daily.network]
+    name = days.config.daily.network
+    network = Network("tabm-small") if name == "tabm" else MODELS[name]
     assert isinstance(network, Network)
     return network
 

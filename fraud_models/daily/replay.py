@@ -61,7 +61,7 @@ class Replay:
             lesson = Lesson(newest, rows, self.learner.margins(rows), self.evidence)
             self.evidence += Evidence.of(newest, rows, lesson.margins)
             if self.strategy.learning == "incremental":
-                self._learn(rows, self.learned[0])
+                self._learn(rows, self.learned[0], lesson.margins)
             elif (
                 self.strategy.learning != "never"
                 and (newest - self.learned[1]).days >= self.strategy.days_between_fits
@@ -102,10 +102,10 @@ class Replay:
             self._learn(rows, date.fromisoformat(self.days.with_rows(first, last)[0]))
         return rows is not None
 
-    def _learn(self, rows: Batch, first: date) -> None:
+    def _learn(self, rows: Batch, first: date, margins: np.ndarray | None = None) -> None:
         seed = np.random.default_rng([self.days.config.seed, self.day.toordinal()]).integers(2**31)
         started = time.process_time()
-        self.learner.learn(rows, int(seed))
+        self.learner.learn(rows, int(seed), margins)
         self.seconds += time.process_time() - started
         self.learned = first, self.days.newest_labelled(self.day)
 

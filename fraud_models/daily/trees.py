@@ -26,7 +26,7 @@ class TreeLearner:
     def __init__(self, transform: FeatureTransform) -> None:
         self._categorical = list(range(len(transform.numerical), len(transform.columns)))
 
-    def learn(self, rows: Batch, seed: int) -> None:
+    def learn(self, rows: Batch, seed: int, margins: np.ndarray | None = None) -> None:
         """Log loss on held-out rows sets the number of trees, and then all rows are used."""
         parameters = lightgbm_parameters(_SETTINGS, seed=seed, n_threads=1, space="ours")
         data = lgb.Dataset(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Size = Literal["small", "base", "large", "tabm"]
+Size = Literal["small", "base", "large", "tabm", "tabm-small"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ _SIZES = {
     "base": Architecture(d_token=64, n_heads=8, n_blocks=5, d_ffn=512),
     "large": Architecture(d_token=384, n_heads=24, n_blocks=6, d_ffn=512),
     "tabm": Architecture(d_token=8, n_heads=1, n_blocks=2, d_ffn=128, n_mlps=8),
+    "tabm-small": Architecture(d_token=8, n_heads=1, n_blocks=2, d_ffn=64, n_mlps=4),
 }
 
 

@@ -7,12 +7,10 @@ from fraud_models.networks.encoder import Encoder
 from fraud_models.objectives.metric_learning import MetricLearning
 from fraud_models.objectives.objective import Objective
 from fraud_models.objectives.self_supervised import SelfSupervised
-from fraud_models.objectives.supervised import EnsembleEncoder, Supervised
+from fraud_models.objectives.supervised import classifier
 
 _BUILDERS: dict[str, Callable[[Encoder, bool], Objective]] = {
-    "supervised": lambda encoder, paper: (EnsembleEncoder if encoder.architecture.n_mlps else Supervised)(
-        encoder
-    ),
+    "supervised": lambda encoder, paper: classifier(encoder),
     "ssl": lambda encoder, paper: SelfSupervised(encoder, paper=paper),
     "dml": lambda encoder, paper: MetricLearning(encoder),
 }

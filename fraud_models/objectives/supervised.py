@@ -64,23 +64,30 @@ class Supervised(Classifier):
         return (logits[:, 1] - logits[:, 0])[None]
 
 
-class Committee(Supervised):
-    """Several Transformers that train side by side."""
-
-    def __init__(self, encoders: Sequence[Encoder], *, diversity: float) -> None:
-        super().__init__(encoders[0])
-        self.others, self.diversity = nn.ModuleList(map(Supervised, encoders[1:])), diversity
-
-    def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        members = (self, *self.others)
-        return torch.cat([Supervised.member_margins(each, numbers, categories) for each in members])
-
-
 class EnsembleEncoder(Classifier):
     """For an encoder that gives its members' log-odds itself, as TabM does."""
 
     def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
         return self.encoder(numbers, categories).float()
+
+
+class Committee(Classifier):
+    """Classifiers that train side by side, as one ensemble."""
+
+    def __init__(self, members: Sequence[Classifier], *, diversity: float) -> None:
+        nn.Module.__init__(self)  # it has no encoder of its own
+        self.members, self.diversity = nn.ModuleList(members), diversity
+
+    @property
+    def encoder(self) -> Encoder:  # type: ignore[override]
+        return self.members[0].encoder  # type: ignore[return-value]
+
+    def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
+        return torch.cat([member.member_margins(numbers, categories) for member in self.members])  # type: ignore[operator]
+
+
+def classifier(encoder: Encoder) -> Classifier:
+    return EnsembleEncoder(encoder) if encoder.architecture.n_mlps else Supervised(encoder)
 
 
 def _known_weight(batch: Batch) -> np.ndarray:

@@ -48,7 +48,7 @@ def _paper(objective: ObjectiveName, size: Size) -> Schedule:
 
 def _default(objective: ObjectiveName, size: Size, n_rows: int) -> Schedule:
     """Many small steps, and a cost that stops growing with the table."""
-    learning_rate = {"small": 1e-3, "base": 5e-4, "large": 1e-4, "tabm": 2e-3}[size]
+    learning_rate = {"small": 1e-3, "base": 5e-4, "large": 1e-4, "tabm": 2e-3, "tabm-small": 1e-2}[size]
     common = Schedule(
         epochs=50,
         batch_size=_batch_size(n_rows, least=128, most=1024),

@@ -126,10 +126,13 @@ def test_an_outcome_counts_only_if_it_is_known_when_its_day_is_due(spark, rows, 
 def test_a_pretrained_encoder_changes_the_start(replayed, monkeypatch):
     from fraud_models.daily import network
 
+    monkeypatch.setattr(network, "FIRST_FIT", (1, 60, 60))
     usual = network.schedule
     monkeypatch.setattr(network, "schedule", lambda *a, **k: replace(usual(*a, **k), epochs=1))
     plain = Days.open(replayed.config, BACKTEST)
-    days = replace(plain, config=with_daily(plain.config, network="ft-small-ssl"))
+    days, plain = (
+        replace(plain, config=with_daily(plain.config, network=n)) for n in ("ft-small-ssl", "ft-small")
+    )
     rows = days.labelled(day(12), day(16))
     ours, theirs = (Replay.begin("incremental", each).score(rows) for each in (days, plain))
     assert average_precision_score(rows.label, ours) > 3 * rows.label.mean()
