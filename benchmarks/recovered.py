@@ -77,7 +77,7 @@ def run_all(runs: dict[Path, tuple[Cell, str, int]], n_processes: int) -> None:
         with spark_session(Resources(cpus=1)) as spark:
             for file, (cell, kind, seed) in runs.items():
                 laid = cell.lay(seed)
-                config = _configure(file.with_suffix(""), laid, kind, seed)
+                config = configure_run(file.with_suffix(""), laid, kind, seed)
                 with redirect_stdout(None):
                     build_tables(spark, config, Inputs.open(config))
                 test = laid.rows.slice(laid.test_from)
@@ -86,7 +86,7 @@ def run_all(runs: dict[Path, tuple[Cell, str, int]], n_processes: int) -> None:
             run.result()
 
 
-def _configure(folder: Path, laid: Laid, kind: str, seed: int) -> Config:
+def configure_run(folder: Path, laid: Laid, kind: str, seed: int) -> Config:
     """A row's position is its time, so that the periods begin exactly where the protocol says."""
     folder.mkdir(parents=True, exist_ok=True)
     rows = laid.rows.append_column("position", pa.array(np.arange(len(laid.rows))))
@@ -107,21 +107,28 @@ def _configure(folder: Path, laid: Laid, kind: str, seed: int) -> Config:
     return load_config(configure(folder, rows, roles, **settings))
 
 
+def trained_margins(plan: Plan, test: pa.Table) -> dict[Fit, np.ndarray]:
+    """Trains the plan, and scores the raw rows of `test` with each fit."""
+    with redirect_stdout(None):
+        train_here(plan)
+    blend_pending(plan)
+    transform = plan.tables.transform
+    features = transform.apply(test.combine_chunks().to_batches()[0])
+    return {
+        fit: Model(*saved_members(fit.work.stage(plan.tables)), transform, 1).margins(*features)
+        for fit in plan.fits
+    }
+
+
 def _train_and_score(file: Path, config: Config, test: pa.Table) -> None:
     """Saves each model's scores for all test rows, [seeds, rows], and their true labels."""
     tables = Tables.open(config)
-    features = tables.transform.apply(test.combine_chunks().to_batches()[0])
 
     def scores(plan: Plan) -> dict[str, np.ndarray]:
-        with redirect_stdout(None):
-            train_here(plan)
-        blend_pending(plan)
+        margins = trained_margins(plan, test)
         return {
-            name: np.stack([margins(fit) for fit in plan.fits if fit.model == name]) for name in plan.models
+            name: np.stack([margins[fit] for fit in plan.fits if fit.model == name]) for name in plan.models
         }
-
-    def margins(fit: Fit) -> np.ndarray:
-        return Model(*saved_members(fit.work.stage(tables)), tables.transform, 1).margins(*features)
 
     plan = Plan.of(config, tables)
     saved = scores(plan)

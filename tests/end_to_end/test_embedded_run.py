@@ -1,74 +1,15 @@
 """`tabfraud` as a laptop's user starts it, with engines of its own."""
 
-import ipaddress
 import json
 import signal
-import subprocess
-import time
-from contextlib import suppress
-from dataclasses import dataclass, field
 
 import pandas as pd
-import psutil
 import pyarrow.parquet as pq
 import pytest
 
 from fraud_models.models.registry import PAPER_MODELS
-from tests.support import ROLES, TABFRAUD, configure, simulated, tabfraud
-
-
-@dataclass
-class Watched:
-    status: int = 0
-    printed: str = ""
-    family: set = field(default_factory=set)
-    listeners: set = field(default_factory=set)  # (program, address)
-
-    def survivors(self):
-        deadline = time.monotonic() + 10
-        while (alive := [p for p in self.family if is_alive(p)]) and time.monotonic() < deadline:
-            time.sleep(0.2)
-        return alive
-
-
-def is_alive(process):
-    with suppress(psutil.Error):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def heed_ctrl_c():
-    """A shell that runs the tests in the background makes them, and so their children, ignore it."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
-def watch(folder, *arguments, stop_at=None, stop_with=None):
-    """Notes every process that the command starts and where it listens. `stop_at` is a process's name."""
-    watched = Watched()
-    with (folder / "printed").open("w+") as printed:
-        command = subprocess.Popen(
-            [TABFRAUD, *arguments], cwd=folder, stdout=printed, stderr=printed, preexec_fn=heed_ctrl_c
-        )
-        deadline = time.monotonic() + 500
-        while command.poll() is None:
-            if time.monotonic() > deadline:
-                command.kill()
-            with suppress(psutil.Error):
-                watched.family.update(psutil.Process(command.pid).children(recursive=True))
-            names = {}
-            for process in watched.family:
-                with suppress(psutil.Error):
-                    names[process.pid] = process.name()
-            for socket in psutil.net_connections("tcp"):
-                if socket.status == psutil.CONN_LISTEN and socket.pid in names:
-                    watched.listeners.add((names[socket.pid], socket.laddr.ip))
-            if stop_at and any(name.startswith(stop_at) for name, _ in watched.listeners):
-                command.send_signal(stop_with)
-                stop_at = None
-            time.sleep(0.5)
-        printed.seek(0)
-        watched.status, watched.printed = command.returncode, printed.read()
-    return watched
+from tests.end_to_end.watching import watch
+from tests.support import ROLES, configure, simulated, tabfraud
 
 
 @pytest.fixture(scope="module")
@@ -109,12 +50,7 @@ def test_the_engines_stop_with_the_command(runs, finished_run):
 def test_the_engines_listen_on_loopback_only(runs, finished_run):
     listeners = set.union(*(run.listeners for run in (*runs, finished_run)))
     assert {"java", "raylet", "gcs_server", "ray::RayTrain"} <= {name[:13] for name, _ in listeners}
-    outside = [
-        (name, ip)
-        for name, ip in listeners
-        if not ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback
-    ]
-    assert outside == []
+    assert [run.outside_listeners() for run in (*runs, finished_run)] == [[], [], []]
 
 
 def test_all_nine_rows_of_table_2_run(folder, finished_run):

@@ -21,7 +21,7 @@ import torch
 
 from benchmarks.in_process import train_here
 from fraud_models.models.network_trainer import ENCODER_FILE, NetworkTrainer
-from fraud_models.models.plan import Boosting, Finetuning, Plan, Pretraining
+from fraud_models.models.plan import Boosting, Finetuning, Plan, Pretraining, Search
 from fraud_models.models.scores import read_scores
 from fraud_models.toolchain import delta_jars, java_home
 from fraud_models.training.checkpoint import load_weights
@@ -115,7 +115,7 @@ def plan(traffic, config_file):
         config_file.parent,
         ROLES,
         split=QUICK["split"],
-        models=["lgbm-cg", "lgbm-sr", "ft-small-ssl", "ft-small-dml"],
+        models=["lgbm-cg", "lgbm-sr", "ft-small-ssl", "ft-small-dml", "blend"],
         seeds=1,
         search={"trials": N_TRIALS},
         pretrain={"epochs": 1, "batch_size": 4096, "rows": "cg_plus_frauds"},
@@ -168,7 +168,9 @@ def test_trials_show_in_the_dashboard_and_each_has_a_tensorboard_log(plan, logs,
     steps = [
         task for task in head.get("tasks") if task["name"].endswith(".train") and task["state"] == "FINISHED"
     ]
-    assert len(steps) == len(names) + len(plan.work(Boosting))
+    assert len(steps) == sum(
+        len(work.stage(plan.tables).manifest["trials"]) for work in plan.work(Search)
+    ) + len(plan.work(Boosting))
     trial_actors = {actor["actor_id"] for actor in head.get("actors") if "LightGBMTrial" in str(actor)}
     assert {task["actor_id"] for task in steps} <= trial_actors
     assert len({task["actor_id"] for task in steps}) >= 2  # both cores took part

@@ -180,7 +180,7 @@ def test_with_no_control_group_none_is_invented(prepare, frame):
     assert (set(stored.table), len(stored)) == ({"no_cg", "unlabelled"}, len(frame))
     assert stored.groupby("id").split.nunique().max() == 1
     plan = Plan.of(config, tables)
-    assert (is_unbiased(tables), plan.baseline) == (False, "lgbm-pooled")
+    assert (is_unbiased(tables), plan.baseline) == (False, "lgbm-imputed")
     train_here(plan)
     results = publish_report(plan)
     assert "labelled traffic only" in results["verdict"][-1]

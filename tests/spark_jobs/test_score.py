@@ -12,6 +12,7 @@ from fraud_models.bundle.export import make_bundle
 from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.score_table import score_table
 from fraud_models.errors import InputError
+from fraud_models.models.blend import blend_pending
 from fraud_models.models.plan import Plan
 from fraud_models.models.registry import MODELS
 from fraud_models.models.scores import read_scores, scored_rows
@@ -49,6 +50,7 @@ def small_run(build, payments, tmp_path_factory):
 def test_training_the_api_the_command_and_spark_agree(spark, small_run, payments, tmp_path, model, preset):
     config, tables = small_run
     train_here(plan := Plan.of(config.model_copy(update={"models": (model,), "preset": preset}), tables))
+    blend_pending(plan)
     (fit,) = plan.fits
     bundle = Bundle(contents := make_bundle(plan, fit))
     ids = read_columns(tables, scored_rows(tables)["test"], ["id"])["id"].to_pylist()

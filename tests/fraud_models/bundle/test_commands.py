@@ -137,11 +137,11 @@ def test_drift_names_what_changed(tabfraud, tmp_path):
 def test_export_replaces_only_a_bundle(tabfraud, finished, tmp_path):
     workdir = shutil.copytree(finished.config.workdir, tmp_path / "run")
     config = [Location(finished.config.workdir).parent / "run.yaml", f"--set=workdir={workdir}"]
-    for model in ("lgbm-cg", "ft-small-ssl"):
+    for model in ("lgbm-cg", "blend", "ft-small-ssl"):
         assert tabfraud("export", *config, model, "-o", "out")[0] == 0
         assert load_bundle("out").name == model
     assert not (tmp_path / "out/model.txt").exists()
     status, printed = tabfraud("export", *config, "lgbm-rs", "-o", "out")
     assert (status, "Did you mean" in printed) == (2, True)
-    status, printed = tabfraud("export", *config, "lgbm-sr", "-o", workdir / "tables")
+    status, printed = tabfraud("export", *config, "blend", "-o", workdir / "tables")
     assert (status, "not a bundle" in printed) == (2, True)

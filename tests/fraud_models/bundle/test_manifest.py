@@ -1,5 +1,6 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -75,3 +76,14 @@ def test_several_members_add_their_weighted_log_odds():
     both = Model(members, parts[0].files | parts[1].files, bundles[0].transform)
     trees, network = (bundle.model.margins(*features) for bundle in bundles)
     np.testing.assert_allclose(both.margins(*features), 0.25 * trees + 0.75 * network, atol=1e-6)
+
+
+def test_readers_always_get_a_whole_bundle_while_it_is_replaced(copy):
+    both, folder = [Contents.read(Location(FOLDER / kind)) for kind in KINDS], Location(copy)
+    (copy / "notes.txt").write_text("mine")
+    with ThreadPoolExecutor(1) as pool:
+        publishing = pool.submit(lambda: [both[i % 2].publish(folder) for i in range(60)])
+        while not publishing.done():
+            assert Contents.read(folder) in both
+        publishing.result()
+    assert {file.name for file in copy.iterdir()} == {"notes.txt", "manifest.json", *both[1].files}

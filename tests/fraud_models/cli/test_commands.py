@@ -104,8 +104,8 @@ def test_a_second_command_in_the_same_work_directory_is_refused(command, finishe
 def test_a_dry_run_lists_the_work_left_and_trains_nothing(command, finished):
     stages = set(Path(finished.config.workdir, "stages").iterdir())
     status, printed = command(
-        f"run {finished.config.workdir}/../run.yaml --dry-run --set models=[lgbm-cg,lgbm-sr,ft-base-dml] "
-        "--set search.trials=7 --set pretrain.epochs=100000"
+        f"run {finished.config.workdir}/../run.yaml --dry-run --set models=[lgbm-cg,blend,ft-base-dml] "
+        "--set search.trials=7 --set finetune.epochs=4 --set pretrain.epochs=100000"
     )
     assert status == 0
     assert "7 trials" in printed

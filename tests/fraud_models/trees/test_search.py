@@ -43,18 +43,18 @@ def test_a_streamed_fit_equals_lightgbms_own_training(finished):
         callbacks=[lgb.early_stopping(25, verbose=False)],
     )
     assert ours.best_round + 1 == theirs.best_iteration > ours.n_trees > 1  # some rounds could not split
-    assert ours.valid_ap == pytest.approx(theirs.best_score["valid_0"]["average_precision"])
+    assert ours.result["valid_ap"] == pytest.approx(theirs.best_score["valid_0"]["average_precision"])
     margins = ours.margins(valid, n_threads=1)
     np.testing.assert_allclose(
         margins, theirs.predict(valid.matrix(), num_iteration=ours.n_trees, raw_score=True)
     )
-    assert ours.valid_ap == pytest.approx(average_precision_score(valid.label, margins))
+    assert ours.result["valid_ap"] == pytest.approx(average_precision_score(valid.label, margins))
 
 
 def test_settings_that_cannot_split_lose_and_do_not_fail(finished):
     data = bin_rows(finished.tables, Rows("cg", "train"), VALID, n_threads=1)
     fit = boost(data, draw_settings(0, 0) | {"min_data_in_leaf": 4096}, seed=0, n_threads=1)
-    assert fit.valid_ap == pytest.approx(data.valid.get_label().mean())
+    assert fit.result["valid_ap"] == pytest.approx(data.valid.get_label().mean())
 
 
 @pytest.fixture
@@ -67,11 +67,11 @@ def test_a_stopped_search_repeats_no_trial_and_ties_go_to_the_lower_number(table
     search = Search(0, TRAIN, VALID, n_trials=4, prunes=False)
     first = SearchRun(search, tables)
     for trial in reversed(first.open_trials()[2:]):
-        first.record(trial, valid_ap=0.5, n_trees=9)
+        first.record(trial, {"valid_ap": 0.5, "n_trees": 9})
     second = SearchRun(search, tables)
     assert [trial.number for trial in second.open_trials()] == [0, 1]
     for trial in second.open_trials():
-        second.record(trial, valid_ap=0.4, n_trees=9)
+        second.record(trial, {"valid_ap": 0.4, "n_trees": 9})
     assert second.open_trials() == []
     assert second.stage.manifest["best"]["number"] == 2
 
@@ -83,7 +83,7 @@ def test_pruning_keeps_the_best_of_each_rung_whatever_order_trials_finish_in(tab
     while trials := run.open_trials():
         rungs.append(trials)
         for index in rng.permutation(len(trials)):
-            run.record(trials[index], valid_ap=trials[index].number // 2 / 100, n_trees=1)
+            run.record(trials[index], {"valid_ap": trials[index].number // 2 / 100, "n_trees": 1})
     assert [{trial.number for trial in rung} for rung in rungs] == [
         set(range(100)), {74, *range(76, 100)}, set(range(92, 100)),
     ]  # fmt: skip

@@ -1,0 +1,83 @@
+"""What each part of the default recipe adds, on the protocol's Adult and customs cells.
+
+python -m benchmarks.ablation [--seed N]
+"""
+
+import argparse
+import tempfile
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import pyarrow as pa
+
+from benchmarks.cells import CELLS
+from benchmarks.recovered import configure_run, trained_margins
+from fraud_models.config.schema import Resources
+from fraud_models.metrics.ranking import average_precision
+from fraud_models.models.plan import Fit, Plan
+from fraud_models.models.registry import MODELS, Network
+from fraud_models.sources.inputs import Inputs
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.rows import Rows
+from fraud_models.workdir.tables import Tables
+from spark_jobs.build_tables import build_tables
+from spark_jobs.session import spark_session
+
+KEPT = "lgbm-imputed"
+
+
+def variants(plan: Plan) -> dict[str, Fit]:
+    trees, *networks = plan.fits
+    search, labelled = trees.work.search, Rows("labelled", "train")
+
+    def searching(**changes: object) -> Fit:
+        changed = replace(search, **changes)
+        return replace(trees, work=replace(trees.work, train=changed.train, search=changed))
+
+    undecided = replace(search.imputing, flag="cg")
+    stage = undecided.stage(plan.tables).name
+    return {
+        KEPT: trees,
+        "no soft labels": searching(train=labelled, valid=replace(labelled, split="valid"), imputing=None),
+        "no decision column": searching(
+            train=replace(search.train, imputed=stage),
+            valid=replace(search.valid, imputed=stage),
+            imputing=undecided,
+        ),
+        **{fit.model: fit for fit in networks},
+    }
+
+
+def measure(cell: str, plan: Plan, test: pa.Table) -> None:
+    def show(name: str, fit: Fit) -> None:
+        margins = trained_margins(replace(plan, fits=[fit]), test)[fit]
+        print(
+            f"{cell:<14}{name:<28}{average_precision(test['true_fraud'].to_numpy(), margins):.3f}", flush=True
+        )
+
+    for name, fit in variants(plan).items():
+        show(name, fit)
+    (Location(plan.config.workdir) / "stages").delete()
+    with patch("fraud_models.imputation.targets.KNOWN_WEIGHT", 1.0):
+        show("known labels weigh 1", plan.fits[0])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    seed = parser.parse_args().seed
+    MODELS["ft-small, soft labels"] = Network("small", imputed=True)
+    with tempfile.TemporaryDirectory() as folder, spark_session(Resources(cpus=1)) as spark:
+        for cell in (cell for cell in CELLS.values() if cell.example in ("adult", "customs")):
+            laid = cell.lay(seed)
+            config = configure_run(Path(folder) / cell.name, laid, "default", seed)
+            config = config.model_copy(update={"models": (KEPT, "tabm-imputed", "ft-small, soft labels")})
+            with redirect_stdout(None):
+                build_tables(spark, config, Inputs.open(config))
+            measure(cell.name, Plan.of(config, Tables.open(config)), laid.rows.slice(laid.test_from))
+
+
+if __name__ == "__main__":
+    main()
