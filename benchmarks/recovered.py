@@ -138,6 +138,7 @@ def _train_and_score(file: Path, config: Config, test: pa.Table) -> None:
         study = Plan.of_study(
             config.model_copy(update={"models": [name], "study": Study(shares=[SMALL_SHARE])}), tables
         )
+        assert study.fits[0].cg_share == SMALL_SHARE
         saved |= {RECOMMENDED: saved[name], SMALL: scores(study)[name][:1], "choice": np.array(name)}
     np.savez(draft := file.with_suffix(".draft.npz"), label=test["true_fraud"].to_numpy(), **saved)
     draft.rename(file)

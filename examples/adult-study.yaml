@@ -6,4 +6,5 @@ data:
   control_group: in_cg
   blocked: was_blocked
   exclude: [split]
+models: [lgbm-cg, ft-small, ft-small-ssl]
 study: {shares: [0.05, 0.1, 0.2, 0.4, 0.7]}

@@ -8,7 +8,7 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from fraud_models.config.schema import Config
+from fraud_models.config.schema import Config, Data
 from fraud_models.daily.days import DAY, SELECTION_FILE, midnight
 from fraud_models.daily.loading import Load
 from fraud_models.errors import InputError
@@ -24,6 +24,7 @@ from spark_jobs.census import Census
 from spark_jobs.events import latest_time, repeated_ids, to_events, with_keys, with_maturity, with_outcomes
 from spark_jobs.fit import Sample
 from spark_jobs.read import read_source, scratch_folder
+from spark_jobs.roles import time_role
 from spark_jobs.session import spark_session
 from spark_jobs.splits import with_table
 from spark_jobs.write import Encoder, write_tables
@@ -41,7 +42,9 @@ def _build(spark: SparkSession, load: Load, scratch: Location) -> None:
     facts: dict[str, Any] = (
         stage.manifest if load.since else {"features": config.data.feature_columns(load.inputs.traffic.names)}
     )
-    events, first, end = _read_events(spark, load, facts["features"], scratch)
+    # Only a run's report reads these two, and without them the columns stay the same from day to day.
+    data = config.data.model_copy(update={"segment": None, "scores": ()})
+    events, first, end = _read_events(spark, load, data, facts["features"], scratch)
     meter.advance()
 
     if load.since:
@@ -56,24 +59,23 @@ def _build(spark: SparkSession, load: Load, scratch: Location) -> None:
     census = Census.take(events, config, all_cg=facts["all_cg"])
     days = sorted({group["split"] for group in census.groups})
     selections = {day: selection.for_period(*census.tallies(day)) for day in days}
-    encoder = Encoder(config.data, facts["features"], transform, selections)
+    encoder = Encoder(data, facts["features"], transform, selections)
     encoder.check_numbers(events)
     meter.advance()
 
-    since = load.since.isoformat() if load.since else None
+    # Stored days that the source no longer holds stay as they are.
+    since = (first or date.max).isoformat() if load.since else None
     if not since:
         stage.reopen()
     events = with_table(events, all_cg=census.all_cg)
-    versions, counts = (
-        write_tables(events, encoder, census, stage.folder, splits=days, since=since),
-        census.by_table(days),
-    )
+    versions = write_tables(events, encoder, census, stage.folder, splits=days, since=since)
+    counts = census.by_table(days)
     if since:
         counts = {
             t: {d: n for d, n in facts["counts"][t].items() if d < since} | new for t, new in counts.items()
         }
     facts |= {"format": FORMAT, "settings": load.settings, "sources": load.inputs.versions}
-    facts |= {"versions": versions, "counts": counts, "end": end.isoformat()}
+    facts |= {"versions": versions, "counts": counts, "end": end.isoformat(), "named_by": data.naming}
     if since:
         stage.amend(**facts)
     else:
@@ -91,10 +93,10 @@ def _labels_due(config: Config) -> Column:
 
 
 def _read_events(
-    spark: SparkSession, load: Load, features: list[str], scratch: Location
-) -> tuple[DataFrame, date, date]:
+    spark: SparkSession, load: Load, data: Data, features: list[str], scratch: Location
+) -> tuple[DataFrame, date | None, date]:
     """Events with the labels known when their day was due, their first day, and the day that they lead up to."""
-    config, data = load.config, load.config.data
+    config = load.config
     if load.as_of:
         data = data.model_copy(update={"as_of": midnight(load.as_of) - _TICK})
     traffic = read_source(spark, load.inputs.traffic, scratch / "traffic.parquet")
@@ -102,10 +104,12 @@ def _read_events(
         traffic, data, features, Erased.open(config.workdir), midnight(load.since) if load.since else None
     )
     repeated_ids(events, data)
-    first, last = events.agg(F.min(_day()), F.max(_day())).collect()[0]
+    first = events.agg(F.min(_day())).collect()[0][0]
     if load.as_of:
-        # Days after the source's last row may only be late, so they are not taken for empty.
-        end = min(load.as_of, (last or (load.since or load.as_of) - DAY) + config.lag * DAY)
+        # A source that ends early may only be late. Its labels are then no older than its last row says.
+        time = time_role(traffic, "data.time", str(data.time), data.time_format).value
+        last = traffic.agg(F.max(F.to_date(time))).collect()[0][0] or date.min
+        end = min(load.as_of - DAY, last) + DAY
     else:
         end = data.as_of.date() if data.as_of else latest_time(events).date() + DAY
         events = events.where(_day() < end)
@@ -113,15 +117,15 @@ def _read_events(
         outcomes = read_source(spark, load.inputs.outcomes, scratch / "outcomes.parquet")
         known_by = _labels_due(config).cast("timestamp") - F.lit(_TICK)
         events = with_outcomes(events, outcomes, data, midnight(end) - _TICK, known_by)
-    return with_keys(events, data), first, end
+    return with_keys(events, data).withColumn("id", F.col("id").cast("string")), first, end
 
 
 def _fit_on_first_days(
-    events: DataFrame, load: Load, features: list[str], first: date, end: date
+    events: DataFrame, load: Load, features: list[str], first: date | None, end: date
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
     """The transform and the selection model know only what had arrived by the first scored day."""
     config = load.config
-    start = config.daily.start or first + (config.daily.window + config.lag - 1) * DAY
+    start = config.daily.start or (first or end) + (config.daily.window + config.lag - 1) * DAY
     if start > end:
         raise InputError(
             f"The first model would be for {start}, but the data only leads up to {end}. "

@@ -83,6 +83,7 @@ def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Locatio
         "format": FORMAT,
         "settings": settings_fingerprint(config),
         "sources": versions,
+        "named_by": data.naming,
         "versions": table_versions,
         "counts": census.by_table(),
         "rows_in_gaps": census.count(split=None),

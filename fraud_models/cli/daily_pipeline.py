@@ -44,7 +44,7 @@ class DailyPipeline(Pipeline):
                     return
                 if not before or before < as_of:
                     self._load(load, [f"--as-of={as_of}"])
-                    releases = learn(self.config, releases, force=force)
+                    releases = learn(self.config, releases, as_of, force=force)
                 publish(self.config, releases)
             finally:
                 expire(self.config, as_of)
@@ -67,10 +67,10 @@ class DailyPipeline(Pipeline):
         check_apart(self.config)
         given = {kind: values[kind] + listed_values(self.config, kind, tables[kind]) for kind in values}
         with self.exclusive():
-            erasure = erase(self.config, given["id"], given["entity"])
             for log in self.logs.glob("*.log"):  # an error message may have quoted a value
                 log.unlink()
             shutil.rmtree(self.logs / "ray", ignore_errors=True)
+            erasure = erase(self.config, given["id"], given["entity"])
         show(f"Erased {len(erasure.ids):,} row(s). What was named will not be read from the source again.")
         if erasure.n_not_found:
             show(

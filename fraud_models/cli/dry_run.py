@@ -10,6 +10,7 @@ from fraud_models.cli.pipeline import Pipeline
 from fraud_models.cli.terminal import show, show_table
 from fraud_models.models.estimate import Estimate, estimate_networks, estimate_trees
 from fraud_models.models.plan import NetworkWork, Plan, Work
+from fraud_models.removal.erased import ERASED
 from fraud_models.sources.inputs import Inputs
 from fraud_models.workdir.rows import count
 from fraud_models.workdir.tables import tables_are_current
@@ -26,6 +27,8 @@ def show_estimate(pipeline: Pipeline) -> None:
         overrides = [*pipeline.overrides, f"workdir={json.dumps(folder.uri, ensure_ascii=False)}"]
         scratch = Pipeline.open(pipeline.config_file, overrides, study=pipeline.study)
         try:
+            for file in (pipeline.workdir / ERASED).files():  # so that erased rows stay out here too
+                (folder / ERASED / file.base_name).write((pipeline.workdir / ERASED / file.base_name).read())
             scratch.prepare(inputs)
             _show(scratch.plan())
         finally:

@@ -109,6 +109,11 @@ class Data(Section):
             raise ValueError("data.segment cannot be the id or the entity, since reports show its values")
         return self
 
+    @property
+    def naming(self) -> dict[str, str | None]:
+        """The columns by which a row can be erased."""
+        return {"id": self.id, "entity": self.entity}
+
     def label_values(self) -> dict[str, int | None]:
         """Each accepted spelling of the label, normalised, with its meaning."""
         meanings: list[tuple[tuple[str, ...], int | None]] = [

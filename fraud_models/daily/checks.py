@@ -16,8 +16,12 @@ _CHECKED_ROWS = 2000
 _MIN_ROWS = 100
 
 
-def check_lesson(lesson: Lesson, replay: Replay) -> str | None:
-    """A day's labels against those of earlier days, and the model that has just learned from them."""
+def check_lesson(lesson: Lesson | None, replay: Replay) -> str | None:
+    """The newest day's labels against those of earlier days, and the model that has just learned from them."""
+    if not lesson:
+        day = replay.days.newest_labelled(replay.day)
+        traffic = replay.days.traffic(day, day, _CHECKED_ROWS)
+        return f"No row of {day} has a label." if traffic and len(traffic) >= _MIN_ROWS else None
     rows = lesson.rows
     if rows.label.sum() < MIN_FRAUDS:
         return None
@@ -43,7 +47,7 @@ def check_features(replay: Replay) -> str | None:
     """The last day's missing values against those of the first days."""
     day, tables = replay.day - DAY, replay.days.tables
     traffic = replay.days.traffic(day, day, _CHECKED_ROWS)
-    if not traffic or len(traffic) < _MIN_ROWS or day in replay.days.config.daily.skip:
+    if not traffic or len(traffic) < _MIN_ROWS:
         return None
     for name, usual, share in zip(
         tables.transform.names, tables.manifest["missing"], traffic.missing_shares(), strict=True
@@ -54,7 +58,7 @@ def check_features(replay: Replay) -> str | None:
 
 
 def check_bundle(bundle: Bundle, replay: Replay) -> str | None:
-    traffic = replay.days.traffic(replay.days.newest_labelled(replay.day), replay.day - DAY, _CHECKED_ROWS)
+    traffic = replay.days.traffic(*replay.days.recent(replay.day), _CHECKED_ROWS)
     assert traffic
     rows = replay.transfer(traffic)
     if not np.allclose(

@@ -73,25 +73,31 @@ class Days:
         return day - self.config.lag * DAY
 
     def with_rows(self, first: date, last: date) -> list[str]:
+        """Those days that have any, and are not in `daily.skip`."""
         stored = {day for by_day in self.tables.manifest["counts"].values() for day in by_day}
+        stored -= {day.isoformat() for day in self.config.daily.skip}
         return sorted(
             day
             for day in stored
             if first.isoformat() <= day <= last.isoformat() and count(self.tables, Rows("all", day))
         )
 
+    def recent(self, day: date) -> tuple[date, date]:
+        """From the newest labelled day to the last one with rows before `day`; or else just the latter."""
+        last = date.fromisoformat(self.with_rows(date.min, day - DAY)[-1])
+        return min(last, self.newest_labelled(day)), last
+
     def labelled(self, first: date, last: date) -> Batch | None:
-        """The labelled rows with their weights, or None unless there are both frauds and genuine ones.
+        """The labelled rows with their weights, or None if there is none.
 
         Beyond MAX_CELLS, a random share of each class stands for all of it.
         """
-        skipped = {day.isoformat() for day in self.config.daily.skip}
-        each = [Rows("labelled", day, True) for day in self.with_rows(first, last) if day not in skipped]
+        each = [Rows("labelled", day, True) for day in self.with_rows(first, last)]
         n_rows = np.array([sum(count(self.tables, rows.with_label(y)) for rows in each) for y in (0, 1)])
-        if not n_rows.all():
+        if not n_rows.any():
             return None
         columns = self.tables.transform.columns
-        shares, parts = np.minimum(MAX_CELLS / 2 / len(columns) / n_rows, 1), []
+        shares, parts = np.minimum(MAX_CELLS / 2 / len(columns) / np.maximum(n_rows, 1), 1), []
         for stored in (stored for rows in each for stored in scan(self.tables, rows, columns)):
             batch, share = to_batch(self.tables, stored), shares[stored["label"].to_numpy()]
             kept = Subset.draws(stored["_key"].to_numpy(), self.config.seed) <= share

@@ -33,6 +33,12 @@ class Load:
             raise InputError(
                 f"{stage.folder} is missing. Restore it, or delete {releases.folder} to begin anew."
             )
+        features = stage.manifest["features"] if releases.day else []
+        if excluded := set(features) - set(config.data.feature_columns(features)):
+            raise InputError(
+                f"The model has learned from {min(excluded)!r}, which is no longer a feature. "
+                f"Delete {releases.folder} to begin anew without it. The published model stays meanwhile."
+            )
         since = releases.day and releases.day - (config.lag - 1) * DAY
         return Load(config, inputs, stage, fingerprint(backtest_settings(config), str(as_of)), as_of, since)
 

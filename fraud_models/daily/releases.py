@@ -18,20 +18,9 @@ FORMAT = 1
 N_KEPT = 30
 _FILE = "releases.json"
 # What may change from one update to the next. Anything else would make the state mean something else.
+_READING = {"source", "outcomes", "as_of", "encoding", "time_format", "positive", "negative", "unknown"}
 _FREE = {
-    "data": {
-        "source",
-        "as_of",
-        "exclude",
-        "scores",
-        "segment",
-        "encoding",
-        "time_format",
-        "positive",
-        "negative",
-        "unknown",
-    }
-    | {"outcomes"},
+    "data": _READING | {"exclude", "scores", "segment"},
     "daily": {"strategies", "compare", "block_days", "retention", "skip"},
 }
 
@@ -49,6 +38,7 @@ def learning_settings(config: Config) -> dict[str, Any]:
 class Release:
     name: str  # its folder
     state: str | None  # the day whose state goes with it
+    as_of: str = ""  # of the update that made it
 
 
 @dataclass(frozen=True)
@@ -56,7 +46,7 @@ class Releases:
     folder: Location
     settings: dict[str, Any]
     stack: list[Release] = field(default_factory=list)  # the current one is last
-    withdrawn: str | None = None  # the latest day that was rolled back
+    withdrawn: str | None = None  # the latest `as_of` that was rolled back
 
     @staticmethod
     def open(config: Config) -> "Releases":

@@ -15,7 +15,6 @@ from fraud_models.daily.transfer import Transfer
 from fraud_models.errors import InputError
 from fraud_models.workdir.stage import Stage
 
-FORMAT = 1
 _TRANSFER_ROWS = 50_000
 
 
@@ -60,13 +59,11 @@ class Replay:
             rows = self._transfer_of(newest)(rows)
             lesson = Lesson(newest, rows, self.learner.margins(rows), self.evidence)
             self.evidence += Evidence.of(newest, rows, lesson.margins)
-            if self.strategy.learning == "incremental":
-                self._learn(rows, self.learned[0], lesson.margins)
-            elif (
-                self.strategy.learning != "never"
-                and (newest - self.learned[1]).days >= self.strategy.days_between_fits
-            ):
-                self._train_anew()
+            if _has_both_classes(rows) and (newest - self.learned[1]).days >= self.strategy.days_between_fits:
+                if self.strategy.learning == "incremental":
+                    self._learn(rows, self.learned[0], lesson.margins)
+                elif self.strategy.learning != "never":
+                    self._train_anew()
         self._follow_traffic()
         return lesson
 
@@ -77,7 +74,6 @@ class Replay:
     def save(self, stage: Stage) -> None:
         stage.commit(
             self.learner.save(),
-            format=FORMAT,
             day=self.day.isoformat(),
             learned=[day.isoformat() for day in self.learned],
             transfer=self.transfer.scores if self.strategy.transfer else None,
@@ -98,9 +94,11 @@ class Replay:
         last = self.days.newest_labelled(self.day)
         window = self.days.config.daily.window
         first = last - (window - 1) * DAY if self.strategy.learning == "window" else date.min
-        if rows := self.days.labelled(first, last):
-            self._learn(rows, date.fromisoformat(self.days.with_rows(first, last)[0]))
-        return rows is not None
+        rows = self.days.labelled(first, last)
+        if not rows or not _has_both_classes(rows):
+            return False
+        self._learn(rows, date.fromisoformat(self.days.with_rows(first, last)[0]))
+        return True
 
     def _learn(self, rows: Batch, first: date, margins: np.ndarray | None = None) -> None:
         seed = np.random.default_rng([self.days.config.seed, self.day.toordinal()]).integers(2**31)
@@ -120,3 +118,7 @@ class Replay:
         transfer = self.transfer.refitted(traffic) if traffic else self.transfer
         self.seconds += time.process_time() - started
         return transfer
+
+
+def _has_both_classes(rows: Batch) -> bool:
+    return 0 < rows.label.sum() < len(rows)

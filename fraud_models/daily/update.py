@@ -13,13 +13,15 @@ from fraud_models.daily.replay import Replay
 from fraud_models.errors import InputError
 from fraud_models.report.publish import MODEL
 from fraud_models.workdir.location import Location
-from fraud_models.workdir.stage import MANIFEST
 
 
-def learn(config: Config, releases: Releases, *, force: bool = False) -> Releases:
+def learn(config: Config, releases: Releases, as_of: date, *, force: bool = False) -> Releases:
     """Learns every day that the daily tables add to the current state, and commits the result as a release."""
     days, name = Days.open(config, DAILY), config.daily.strategy
-    if releases.day and days.end <= releases.day:
+    # With no new row to learn from or to set thresholds on, the model would not change.
+    if releases.day and not (
+        days.end > releases.day and days.with_rows(days.newest_labelled(releases.day), days.end - DAY)
+    ):
         return releases
     replay = (
         Replay.restore(name, days, releases.state(releases.day)) if releases.day else Replay.begin(name, days)
@@ -33,24 +35,23 @@ def learn(config: Config, releases: Releases, *, force: bool = False) -> Release
             )
 
     while replay.day < days.end:
-        if lesson := replay.advance():
-            require(
-                check_lesson(lesson, replay),
-                f"Correct that day in the source, or list {lesson.day} in daily.skip.",
-            )
-    require(check_features(replay), f"Correct the source, or list {replay.day - DAY} in daily.skip.")
+        lesson, fix = replay.advance(), "Correct that day in the source, or list it in daily.skip."
+        require(check_lesson(lesson, replay) or check_features(replay), fix)
     bundle = _bundle(replay)
     require(check_bundle(Bundle(bundle), replay), "Try another daily.strategy.")
 
     day = replay.day.isoformat()
     replay.save(releases.state(replay.day))
     bundle.write(releases.bundle_folder(day))
-    stack = [*releases.stack, *_keep_published(config, releases), Release(day, day)]
+    stack = [*releases.stack, *_keep_published(config, releases), Release(day, day, as_of.isoformat())]
     return releases.commit(stack, settings=learning_settings(config))
 
 
 def publish(config: Config, releases: Releases) -> None:
-    releases.current().publish(Location(config.workdir) / MODEL)
+    """Leaves in place a model that a run has published since the last update."""
+    by_run = _published_by_run(config)
+    if not by_run or any(release.name == _kept_name(by_run) for release in releases.stack):
+        releases.current().publish(Location(config.workdir) / MODEL)
 
 
 def roll_back(config: Config) -> Release:
@@ -60,7 +61,7 @@ def roll_back(config: Config) -> Release:
         raise InputError(f"{releases.folder} holds no earlier model to go back to.")
     *stack, last = releases.stack
     Contents.read(releases.bundle_folder(stack[-1].name)).publish(Location(config.workdir) / MODEL)
-    releases.commit(stack, withdrawn=max(last.state or "", releases.withdrawn or "") or None)
+    releases.commit(stack, withdrawn=max(last.as_of, releases.withdrawn or ""))
     return stack[-1]
 
 
@@ -85,23 +86,26 @@ def _bundle(replay: Replay) -> Contents:
         },
         adapt=replay.transfer,
     )
-    recent = days.with_rows(days.newest_labelled(replay.day), replay.day - DAY)
+    recent = days.with_rows(*days.recent(replay.day))
     return assemble(days.config, days.tables, trained, thresholds_on=recent, profile_on=recent)
 
 
 def _keep_published(config: Config, releases: Releases) -> list[Release]:
     """A model that a run published is kept too, so that a rollback returns to it."""
-    folder = Location(config.workdir) / MODEL
-    if not (folder / MANIFEST).is_file():
+    by_run = _published_by_run(config)
+    if not by_run or [_kept_name(by_run)] == [release.name for release in releases.stack[-1:]]:
         return []
+    by_run.write(releases.bundle_folder(_kept_name(by_run)))
+    return [Release(_kept_name(by_run), releases.stack[-1].state if releases.stack else None)]
+
+
+def _published_by_run(config: Config) -> Contents | None:
     try:
-        published = Contents.read(folder)
+        published = Contents.read(Location(config.workdir) / MODEL)
     except InputError:
-        return []
-    if "day" in published.manifest["lineage"] and releases.stack:
-        return []
-    name = f"before-{published.seal[:16]}"
-    if releases.stack and releases.stack[-1].name == name:
-        return []
-    published.write(releases.bundle_folder(name))
-    return [Release(name, releases.stack[-1].state if releases.stack else None)]
+        return None
+    return None if "day" in published.manifest["lineage"] else published
+
+
+def _kept_name(bundle: Contents) -> str:
+    return f"before-{bundle.seal[:16]}"

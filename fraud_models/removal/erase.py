@@ -15,12 +15,12 @@ from fraud_models.config.schema import Config
 from fraud_models.daily.days import DAILY
 from fraud_models.errors import InputError
 from fraud_models.removal.erased import Erased
-from fraud_models.removal.purge import purge
+from fraud_models.removal.purge import OWNERS, purge
 from fraud_models.report.publish import MODEL
 from fraud_models.sources.source import Source
 from fraud_models.sources.spelling import WHOLE_NUMBER, normal_text
 from fraud_models.workdir.location import Location
-from fraud_models.workdir.stage import MANIFEST
+from fraud_models.workdir.stage import MANIFEST, Stage
 
 
 @dataclass
@@ -57,6 +57,16 @@ def erase(config: Config, ids: Sequence[str], entities: Sequence[str]) -> Erasur
             _column(config, kind)
     for kind, values in given.items():
         Erased.open(config.workdir).add(kind, values)
+
+    for tables in (Stage(Location(config.workdir) / owner / "tables") for owner in OWNERS):
+        named_by = tables.manifest.get("named_by", {}) if tables.done else config.data.naming
+        if other := [
+            kind for kind in given if given[kind] and named_by.get(kind) != config.data.naming[kind]
+        ]:
+            raise InputError(
+                f"Nothing is erased yet: {tables.folder} was not built with this data.{other[0]}, so the rows "
+                "cannot be found in it. Build it again or delete it, and then erase again."
+            )
 
     hashes = {entity: _entity_hashes(entity) for entity in given["entity"]}
     id_list = pa.array(given["id"], pa.string())

@@ -12,6 +12,8 @@ from fraud_models.errors import InputError
 from fraud_models.sources.spelling import normal_text
 from fraud_models.workdir.location import Location
 
+ERASED = "erased"  # a folder of the work directory
+
 
 @dataclass(frozen=True)
 class Erased:
@@ -21,7 +23,7 @@ class Erased:
 
     @staticmethod
     def open(workdir: str) -> "Erased":
-        folder = Location(workdir) / "erased"
+        folder = Location(workdir) / ERASED
         if not (folder / "hashes.json").is_file():
             return Erased(folder, secrets.token_bytes(32), {"id": frozenset(), "entity": frozenset()})
         try:

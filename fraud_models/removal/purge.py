@@ -21,6 +21,7 @@ from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
 from fraud_models.workdir.tables import TABLES, data_files
 
+OWNERS = ("", BACKTEST, DAILY)  # the folders of the work directory that hold tables
 COLUMNS = ["id", "label", "split", "_entity", "_time"]
 Choice = Callable[[pa.Table], pa.ChunkedArray]  # from COLUMNS to which rows must go
 Witness = Callable[[str, pa.Table], None]  # sees the COLUMNS of rows that go, and their owner's folder
@@ -44,7 +45,7 @@ def expire(config: Config, as_of: date) -> None:
 def purge(workdir: Location, chosen: Choice, witness: Witness = lambda owner, rows: None) -> None:
     """It can be stopped at any point, and run again."""
     (workdir / "dry-run").delete()
-    for owner in ("", BACKTEST, DAILY):
+    for owner in OWNERS:
         folder = workdir / owner
         (folder / "tables/scratch").delete()
         tables = {name: _Table(folder / f"tables/{name}") for name in TABLES}
@@ -58,9 +59,10 @@ def purge(workdir: Location, chosen: Choice, witness: Witness = lambda owner, ro
         if stage.done and owner == DAILY and stage.manifest["versions"] != versions:
             # The next update reads the days that it needs again, in case some have just gone.
             stage.amend(counts=counts, versions=versions, settings=None)
-        if touched or owner == DAILY:
-            for table in tables.values():
-                table.vacuum()
+        elif stage.done and stage.manifest["versions"] != versions:
+            stage.amend(settings=None)  # a build was killed, and the pinned version is about to go
+        for table in tables.values():
+            table.vacuum()
 
 
 def _forget_training(folder: Location, tables: Stage) -> None:

@@ -11,8 +11,10 @@ from fraud_models.daily.strategies import DEFAULT_COMPARED, MAX_COMPARED, STRATE
 from fraud_models.metrics.ranks import LEVEL, rank_test
 from fraud_models.models.evaluation import evaluation_rows, is_unbiased
 from fraud_models.report.lineage import lineage
+from fraud_models.report.measure import TIE
 
 MIN_BLOCKS = 5
+_SIMPLEST = "simplest of the incremental strategies that tie for best"
 
 
 def gather_backtest(days: Days) -> dict[str, Any]:
@@ -95,14 +97,17 @@ def _verdict(results: dict[str, Any]) -> list[str]:
         f"from {days[0]['date']}."
     ]
     incremental, retrained = (
-        next((each for each in ranked if STRATEGIES[each["name"]].learning in kinds), None)
+        [each for each in results["strategies"] if STRATEGIES[each["name"]].learning in kinds]
         for kinds in (["incremental"], ["window", "history"])
     )
     if incremental and retrained:
-        ap, cost = (incremental[key] / retrained[key] for key in ("mean_ap", "seconds"))
+        best, rival = (max(kind, key=lambda each: each["mean_ap"]) for kind in (incremental, retrained))
+        tied = [each for each in incremental if each["mean_ap"] >= best["mean_ap"] * (1 - TIE)]
+        chosen = min(tied, key=lambda each: list(STRATEGIES).index(each["name"]))
+        ap, cost = (chosen[key] / rival[key] for key in ("mean_ap", "seconds"))
         lines.append(
-            f"The best incremental strategy, {incremental['name']}, has {ap:.1%} of the AP of the best "
-            f"retraining, {retrained['name']}, for {cost:.0%} of its training time."
+            f"{chosen['name']}, the {'best incremental strategy' if chosen is best else _SIMPLEST}, has {ap:.1%} "
+            f"of the AP of the best retraining, {rival['name']}, for {cost:.0%} of its training time."
         )
     if test["skipped"]:
         lines.append(f"Friedman's and Nemenyi's tests were skipped: {test['skipped']}.")

@@ -72,7 +72,8 @@ def test_the_weights_give_each_day_its_own_size(replayed, rows):
         labelled, today = days.labelled(day(number), day(number)), rows[rows.ts.dt.date == day(number)]
         assert len(labelled) == today.is_fraud.count() < len(today)
         assert labelled.weight.sum() == pytest.approx(len(today), rel=0.03)
-    assert days.labelled(NO_FRAUD, NO_FRAUD) is days.labelled(day(17), day(18)) is None
+    assert days.labelled(NO_FRAUD, NO_FRAUD).label.sum() == 0
+    assert days.labelled(day(17), day(18)) is None
 
 
 def test_too_many_rows_are_thinned_without_bias(replayed, monkeypatch):

@@ -18,7 +18,7 @@ from fraud_models.daily.update import learn, publish
 from fraud_models.errors import InputError
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
-from tests.daily_support import START, backtest_scores, day, pipeline
+from tests.daily_support import NO_ROWS, START, backtest_scores, day, pipeline
 from tests.fraud_models.bundle.kept import FOLDER
 
 
@@ -49,7 +49,7 @@ def test_every_strategy_resumes_from_its_saved_state_to_the_backtests_scores(
     shutil.copytree((replayed.workdir / "backtest/tables").path, tmp_path / "run/daily/tables")
     for today in (day(9), day(10), day(15)):
         Stage(Location(tmp_path / "run/daily/tables")).amend(end=str(today))
-        publish(config, learn(config, Releases.open(config)))
+        publish(config, learn(config, Releases.open(config), today))
         assert_scores_as_in_the_backtest(config.workdir, replayed, rows, name, today)
 
 
@@ -57,7 +57,7 @@ def test_every_strategy_resumes_from_its_saved_state_to_the_backtests_scores(
 def test_daily_updates_equal_the_backtest_with_expired_rows_gone(spark, replayed, rows, tmp_path, name, kept):
     """They pass a day with no fraud and one with no rows, and catch up on missed days."""
     previous = None
-    for today in (START, day(9), day(10), day(14)):
+    for today in (START, day(10), day(11), day(14)):
         # The source holds no row from the future, and none that the last update had let expire.
         oldest = day(previous.day - kept) if previous else date.min
         source = rows[(rows.ts.dt.date >= oldest) & (rows.ts.dt.date < today)]
@@ -137,7 +137,10 @@ def test_bad_labels_keep_the_last_model_until_the_source_is_corrected(spark, rep
 
     skipping = shutil.copytree(copy, copy.parent / "skipping")
     config = pipeline(spark, skipping, None, strategy="window-lgbm", skip=["2024-01-10"]).config
-    assert learn(config, Releases.open(config)).current().manifest["lineage"]["learned"][1] == "2024-01-09"
+    assert (
+        learn(config, Releases.open(config), day(13)).current().manifest["lineage"]["learned"][1]
+        == "2024-01-09"
+    )
 
     pipeline(spark, copy, rows, strategy="window-lgbm").update(day(13), force=False)
     assert_scores_as_in_the_backtest(copy / "run", replayed, rows, "window-lgbm", day(13))
@@ -147,7 +150,7 @@ def test_the_other_checks_pass_usual_days_and_name_unusual_ones(replayed):
     replay = Replay.begin("window-lgbm", Days.open(replayed.config, BACKTEST))
     while replay.day < day(16):
         lesson = replay.advance()
-        assert lesson is None or check_lesson(lesson, replay) is None
+        assert check_lesson(lesson, replay) is None
         assert check_features(replay) is None
     shuffled = replace(lesson.rows, label=np.random.default_rng(0).permutation(lesson.rows.label))
     assert "look random" in check_lesson(replace(lesson, rows=shuffled), replay)
@@ -172,18 +175,59 @@ def test_a_rollback_returns_to_the_earlier_model_and_outlasts_a_retry(spark, rep
         daily.roll_back()
 
 
-def test_days_after_the_sources_last_row_are_not_given_up(spark, replayed, rows, copy):
-    pipeline(spark, copy, rows[rows.ts.dt.date < day(11)], strategy="window-lgbm").update(
-        day(15), force=False
-    )
+def test_a_source_that_is_late_gives_no_label_before_its_time(spark, replayed, rows, copy):
+    late = pipeline(spark, copy, rows[rows.ts.dt.date < day(13)], strategy="window-lgbm")
+    late.update(day(15), force=False)
     assert published_day(copy) == "2024-01-13"
-    pipeline(spark, copy, rows, strategy="window-lgbm").update(day(15), force=False)
-    assert_scores_as_in_the_backtest(copy / "run", replayed, rows, "window-lgbm", day(15))
+    late.roll_back()
+    late.update(day(15), force=False)
+    assert published_day(copy) == "2024-01-12"
+
+    # The day that was withdrawn has left the source, whose columns and roles have changed a little too.
+    rest = rows[rows.ts.dt.date > day(10)].assign(new=1)
+    pipeline(spark, copy, rest, {"segment": "channel"}, strategy="window-lgbm").update(day(16), force=False)
+    assert_scores_as_in_the_backtest(copy / "run", replayed, rows, "window-lgbm", day(16))
+
+
+def test_a_day_without_labels_or_a_feature_is_refused_even_in_a_catch_up(spark, rows, copy):
+    dates = rows.ts.dt.date
+    broken = rows.assign(
+        is_fraud=rows.is_fraud.mask(dates == day(10)), amount=rows.amount.mask(dates == day(13))
+    )
+    with pytest.raises(InputError, match="No row of 2024-01-10 has a label"):
+        pipeline(spark, copy, broken, strategy="window-lgbm").update(day(16), force=False)
+    with pytest.raises(InputError, match="'amount' is missing in 100% of the rows of 2024-01-13"):
+        pipeline(spark, copy, None, strategy="window-lgbm", skip=["2024-01-10"]).update(day(16), force=False)
+    pipeline(spark, copy, None, strategy="window-lgbm").update(day(16), force=True)
+    assert published_day(copy) == "2024-01-16"
+
+
+def test_with_only_a_time_and_no_delay_an_empty_day_changes_nothing(spark, rows, tmp_path):
+    bare = dict.fromkeys(["id", "entity", "control_group", "blocked"]) | {"label_delay": "0", "exclude": []}
+    source = rows[["ts", "is_fraud", "amount", "channel"]]
+    daily = pipeline(spark, tmp_path, source, bare, retention="1d")
+    for today in (NO_ROWS, day(9), day(10)):
+        daily.update(today, force=False)
+        assert load_bundle(tmp_path / "run/model").manifest["calibrated_for"] == "labelled traffic"
+    assert published_day(tmp_path) == "2024-01-10"
+
+
+def test_the_state_of_format_1_carries_on(spark, rows, tmp_path):
+    shutil.copytree(FOLDER.parent / "daily_format_1/daily", tmp_path / "run/daily")
+    pipeline(spark, tmp_path, rows, strategy="incremental-transfer").update(day(12), force=False)
+    expected = pd.read_csv(FOLDER.parent / "daily_format_1/scores.csv", index_col="txn").score
+    scores = load_bundle(tmp_path / "run/model").score(rows.set_index("txn").loc[expected.index])
+    # A later release may learn a little differently, but not from scratch.
+    np.testing.assert_allclose(scores, expected, atol=0.05)
 
 
 def test_changed_settings_a_future_day_and_a_short_retention_are_refused(spark, copy):
     with pytest.raises(InputError, match=r"daily\.strategy has changed"):
         pipeline(spark, copy, None, strategy="static").update(day(13), force=False)
+    with pytest.raises(InputError, match="'amount', which is no longer a feature"):
+        pipeline(spark, copy, None, {"exclude": ["amount"]}, strategy="window-lgbm").update(
+            day(13), force=False
+        )
     with pytest.raises(InputError, match="has not begun"):
         pipeline(spark, copy, None, strategy="window-lgbm").update(date(2999, 1, 1), force=False)
     with pytest.raises(InputError, match=r"reads the last 6 days.*daily\.retention"):

@@ -10,6 +10,8 @@ from deltalake import DeltaTable
 
 from benchmarks.in_process import train_here
 from fraud_models import load_bundle
+from fraud_models.cli import dry_run
+from fraud_models.cli.pipeline import Pipeline
 from fraud_models.daily.days import DAILY, Days
 from fraud_models.errors import InputError
 from fraud_models.models.plan import Plan
@@ -119,6 +121,21 @@ def test_the_models_that_trained_on_a_row_are_listed_and_kept(spark, copy):
     assert all(load_bundle(folder.uri).name for folder in unknown.models)
     with pytest.raises(InputError, match="lost rows"):
         Tables.open(config)
+
+
+def test_tables_built_with_another_entity_are_refused_and_not_searched_in_vain(spark, copy):
+    config = pipeline(spark, copy, None, {"entity": "merchant"}).config
+    with pytest.raises(InputError, match=r"Nothing is erased yet.*data\.entity"):
+        erase(config, [], ["m0000"])
+
+
+def test_a_dry_run_reads_no_erased_row(spark, build, copy, monkeypatch):
+    daily, seen = open_pipeline(spark, copy), []
+    erase(daily.config, [EARLY.txn], [])
+    monkeypatch.setattr(Pipeline, "start", lambda self, *_: build(self.config))
+    monkeypatch.setattr(dry_run, "_show", lambda plan: seen.extend(stored_rows(plan.config).index))
+    dry_run.show_estimate(daily)
+    assert set(seen) == set(ROWS.txn) - {EARLY.txn}
 
 
 def test_retention_reaches_every_copy(spark, copy):
