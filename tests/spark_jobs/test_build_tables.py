@@ -13,7 +13,8 @@ from scipy.stats import norm
 from benchmarks.in_process import train_here
 from fraud_models.errors import InputError
 from fraud_models.models.evaluation import choice_rows, evaluation_rows, is_unbiased
-from fraud_models.models.plan import Plan, Work
+from fraud_models.models.plan import Imputing, Plan, Work
+from fraud_models.models.registry import PAPER_ARMS
 from fraud_models.report.publish import publish_report
 from fraud_models.workdir.rows import Rows, read_columns
 from spark_jobs import write
@@ -168,9 +169,9 @@ def test_a_fully_labelled_delta_table_with_no_id_and_odd_names_is_all_control_gr
     assert (set(stored.table), set(stored.weight), stored.label.sum()) == ({"cg"}, {1.0}, label.sum())
     assert stored.split.value_counts(normalize=True)["train"] == pytest.approx(0.6, abs=0.07)
     assert "'leak' alone" in tables.manifest["checks"][0]["message"]
-    assert (
-        len({fit.work for fit in Plan.of(config, tables).fits if fit.model.startswith("lgbm")}) == 3
-    )  # the seeds
+    arms = Plan.of(config.model_copy(update={"models": PAPER_ARMS}), tables)
+    assert len({fit.work for fit in arms.fits}) == 3  # the seeds
+    assert Plan.of(config, tables).work(Imputing) == {}
 
 
 def test_with_no_control_group_none_is_invented(prepare, frame):

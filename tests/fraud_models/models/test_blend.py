@@ -41,7 +41,7 @@ def test_thinning_keeps_every_fraud_and_the_total_weight():
     rows = Batch(
         np.zeros((50_000, 1)), np.zeros((50_000, 0)), label, rng.choice([0, 1, 4], 50_000).astype(np.float32)
     )
-    (thin,) = thinned([rows], 0.1, [0])
+    (thin,) = thinned([rows], 0.1, [1])
     assert len(thin) < len(rows) / 5
     assert thin.label @ thin.weight == pytest.approx(rows.label @ rows.weight, rel=1e-5)
     assert thin.weight.sum() == pytest.approx(rows.weight.sum(), rel=0.03)

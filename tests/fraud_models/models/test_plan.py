@@ -6,7 +6,7 @@ import torch
 
 from fraud_models.errors import InputError
 from fraud_models.models.network_trainer import NetworkTrainer
-from fraud_models.models.plan import Finetuning, Plan, Pretraining, Search, Work
+from fraud_models.models.plan import Blending, Finetuning, Plan, Pretraining, Search, Work
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
 from fraud_models.workdir.tables import Tables
@@ -37,7 +37,7 @@ def test_the_paper_preset_is_table_2(finished):
 def test_only_the_work_that_a_change_touches_is_redone(finished):
     assert finished.pending(Work) == {}
     longer = Plan.of(changed(finished, finetune={"epochs": 4}), finished.tables)
-    assert {type(work) for work in longer.pending(Work)} == {Finetuning}
+    assert {type(work) for work in longer.pending(Work)} == {Finetuning, Blending}
 
 
 def test_tables_built_with_other_settings_are_refused(finished):
