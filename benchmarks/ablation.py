@@ -16,8 +16,9 @@ from benchmarks.cells import CELLS
 from benchmarks.recovered import configure_run, trained_margins
 from fraud_models.config.schema import Resources
 from fraud_models.metrics.ranking import average_precision
-from fraud_models.models.plan import Fit, Plan
+from fraud_models.models.plan import Plan
 from fraud_models.models.registry import MODELS, Network
+from fraud_models.models.work import Fit
 from fraud_models.sources.inputs import Inputs
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.rows import Rows

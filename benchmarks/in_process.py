@@ -1,6 +1,7 @@
 """Training without Ray, whose start would cost more than many small runs do."""
 
-from fraud_models.models.plan import Boosting, Imputing, NetworkWork, Plan, Search
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import Boosting, Imputing, NetworkWork, Search
 
 
 def train_here(plan: Plan) -> None:

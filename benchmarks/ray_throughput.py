@@ -20,7 +20,8 @@ from pathlib import Path
 
 from benchmarks.workspace import configure, simulated, tabfraud
 from fraud_models.config.load import load_config
-from fraud_models.models.plan import NetworkWork, Plan
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import NetworkWork
 from fraud_models.progress import parse
 from fraud_models.simulator.traffic import Traffic
 from fraud_models.workdir.tables import Tables

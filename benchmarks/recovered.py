@@ -1,6 +1,6 @@
 """How much of the AP that missing labels cost the default run wins back. docs/results.md gives the protocol.
 
-python -m benchmarks.recovered [--seeds N] [--cells NAME ...] [--folder DIR] [--processes N]
+python -m benchmarks.recovered [--seeds N] [--whole-seeds N] [--cells NAME ...] [--folder DIR] [--processes N]
 
 It needs TABFRAUD_PUBLIC_DATA. Finished runs are kept in the folder and not repeated, so delete it after changing
 the code. The jobs are the product's own, on one Spark and without Ray.
@@ -9,6 +9,7 @@ the code. The jobs are the product's own, on one Spark and without Ray.
 import argparse
 import os
 import shutil
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from datetime import UTC, datetime
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from benchmarks.cells import CELLS, Cell, Laid
 from benchmarks.in_process import train_here
@@ -29,8 +31,9 @@ from fraud_models.config.schema import Config, Resources, Study
 from fraud_models.metrics.bootstrap import paired_bootstrap
 from fraud_models.metrics.ranking import average_precision
 from fraud_models.models.blend import blend_pending
-from fraud_models.models.plan import Fit, Plan
+from fraud_models.models.plan import Plan
 from fraud_models.models.registry import PAPER_ARMS
+from fraud_models.models.work import Fit
 from fraud_models.report.measure import Evaluation, recommend
 from fraud_models.sources.inputs import Inputs
 from fraud_models.workdir.tables import Tables
@@ -46,6 +49,12 @@ BASELINE, EVERY_LABEL, RECOMMENDED, SMALL = "paper lgbm-cg", "every label", "rec
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, choices=range(1, N_SEEDS + 1), default=N_SEEDS)
+    parser.add_argument(
+        "--whole-seeds",
+        type=int,
+        default=N_SEEDS,
+        help="later seeds leave out lgbm-pooled, lgbm-sr and the 30%% run, which take two thirds of the time",
+    )
     parser.add_argument("--cells", nargs="+", choices=CELLS, default=list(CELLS))
     parser.add_argument("--folder", type=Path, default=Path("runs/recovered"))
     parser.add_argument("--processes", type=int, default=os.cpu_count())
@@ -53,10 +62,16 @@ def main() -> None:
     cells, folder = [CELLS[name] for name in options.cells], options.folder.resolve()
     runs: dict[Path, tuple[Cell, str, int]] = {}
     for seed, cell, kind in product(range(options.seeds), cells, KINDS):
-        if not (file := run_file(folder, cell, kind, seed)).exists():
+        file = run_file(folder, cell, kind, seed)
+        needed = (
+            {"default": SMALL, "paper": "lgbm-sr"}.get(kind, "label")
+            if seed < options.whole_seeds
+            else "label"
+        )
+        if not file.exists() or needed not in np.load(file):
             runs.setdefault(file, (cell, kind, seed))
     if runs:
-        run_all(runs, options.processes)
+        run_all(runs, options.processes, options.whole_seeds)
     print_results(folder, cells, options.seeds)
 
 
@@ -67,11 +82,12 @@ def run_file(folder: Path, cell: Cell, kind: str, seed: int) -> Path:
     )
 
 
-def run_all(runs: dict[Path, tuple[Cell, str, int]], n_processes: int) -> None:
+def run_all(runs: dict[Path, tuple[Cell, str, int]], n_processes: int, n_whole: int) -> None:
     from spark_jobs.build_tables import build_tables
     from spark_jobs.session import spark_session
 
     os.environ.update(WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": "1"})
+    threadpool_limits(1)  # or this process's threads would spin beside the busy workers
     with ProcessPoolExecutor(n_processes, get_context("spawn")) as pool:
         started = []
         with spark_session(Resources(cpus=1)) as spark:
@@ -81,7 +97,7 @@ def run_all(runs: dict[Path, tuple[Cell, str, int]], n_processes: int) -> None:
                 with redirect_stdout(None):
                     build_tables(spark, config, Inputs.open(config))
                 test = laid.rows.slice(laid.test_from)
-                started.append(pool.submit(_train_and_score, file, config, test))
+                started.append(pool.submit(_train_and_score, file, config, test, seed < n_whole))
         for run in started:
             run.result()
 
@@ -120,7 +136,7 @@ def trained_margins(plan: Plan, test: pa.Table) -> dict[Fit, np.ndarray]:
     }
 
 
-def _train_and_score(file: Path, config: Config, test: pa.Table) -> None:
+def _train_and_score(file: Path, config: Config, test: pa.Table, whole: bool) -> None:
     """Saves each model's scores for all test rows, [seeds, rows], and their true labels."""
     tables = Tables.open(config)
 
@@ -130,16 +146,19 @@ def _train_and_score(file: Path, config: Config, test: pa.Table) -> None:
             name: np.stack([margins[fit] for fit in plan.fits if fit.model == name]) for name in plan.models
         }
 
-    plan = Plan.of(config, tables)
+    plan = Plan.of(
+        config.model_copy(update={"models": ["lgbm-cg"]}) if config.paper and not whole else config, tables
+    )
     saved = scores(plan)
     if not config.paper:
         valid = Evaluation.load(plan, "valid")
         name = recommend({name: np.mean(valid.ap(each)) for name, each in valid.model_scores().items()})
-        study = Plan.of_study(
-            config.model_copy(update={"models": [name], "study": Study(shares=[SMALL_SHARE])}), tables
-        )
-        assert study.fits[0].cg_share == SMALL_SHARE
-        saved |= {RECOMMENDED: saved[name], SMALL: scores(study)[name][:1], "choice": np.array(name)}
+        saved |= {RECOMMENDED: saved[name], "choice": np.array(name)}
+        if whole:
+            smaller = config.model_copy(update={"models": [name], "study": Study(shares=[SMALL_SHARE])})
+            study = Plan.of_study(smaller, tables)
+            assert study.fits[0].cg_share == SMALL_SHARE
+            saved[SMALL] = scores(study)[name][:1]
     np.savez(draft := file.with_suffix(".draft.npz"), label=test["true_fraud"].to_numpy(), **saved)
     draft.rename(file)
     shutil.rmtree(file.with_suffix(""))
@@ -147,45 +166,46 @@ def _train_and_score(file: Path, config: Config, test: pa.Table) -> None:
 
 
 def print_results(folder: Path, cells: list[Cell], n_seeds: int) -> None:
-    shares, small_gaps = {}, {}
+    """A model that has fewer seeds is compared with the references on those seeds alone."""
+    shares, small_gaps = {}, []
     for cell in cells:
-        ap: dict[str, list[float]] = {}
-        scores: dict[str, list[np.ndarray]] = {}
-        choices = []
-        for seed in range(n_seeds):
-            truth, default, paper = (dict(np.load(run_file(folder, cell, k, seed))) for k in KINDS)
-            label = default.pop("label")
-            choices.append(str(default.pop("choice")))
-            run = {f"paper {name}": paper[name][0] for name in PAPER_ARMS} | {
-                k: v[0] for k, v in default.items()
-            }
-            for name, each in (run | {EVERY_LABEL: truth["lgbm-cg"][seed]}).items():
-                ap.setdefault(name, []).append(average_precision(label, each))
-                scores.setdefault(name, []).append(each)
-        mean = {name: float(np.mean(each)) for name, each in ap.items()}
+        label, scores, choices = _load_cell(folder, cell, n_seeds)
+        ap = {name: np.array([average_precision(label, s) for s in each]) for name, each in scores.items()}
+        gain = {name: np.mean(each - ap[BASELINE][: len(each)]) for name, each in ap.items()}
         recovered = {
-            name: (each - mean[BASELINE]) / (mean[EVERY_LABEL] - mean[BASELINE])
-            for name, each in mean.items()
+            name: gain[name] / np.mean((ap[EVERY_LABEL] - ap[BASELINE])[: len(ap[name])]) for name in ap
         }
         print(f"\n{cell.name}: recommended {', '.join(choices)}")
         for name, each in ap.items():
-            print(
-                f"  {name:<20}{mean[name]:.3f} {recovered[name]:>6.0%}   by seed: {' '.join(f'{a:.3f}' for a in each)}"
-            )
-        rival = max(RIVALS, key=mean.__getitem__)
-        pair = {name: np.stack(scores[name]) for name in (rival, RECOMMENDED)}
+            print(f"  {name:<20}{each.mean():.3f} {recovered[name]:>6.0%}   by seed: {each.round(3)}")
+        rival = max(RIVALS, key=lambda name: np.mean(ap[name] - ap[RECOMMENDED][: len(ap[name])]))
+        pair = {name: np.stack(scores[name][: len(ap[rival])]) for name in (rival, RECOMMENDED)}
         gap = paired_bootstrap(label, pair, baseline=rival)[RECOMMENDED]
         low, high = gap.difference_interval
         print(f"  against the best rival, {rival}: {gap.difference:+.3f} ({low:+.3f} to {high:+.3f})")
         if cell.example:
-            shares[cell.name], small_gaps[cell.name] = recovered, mean[SMALL] - mean[BASELINE]
+            shares[cell.name] = recovered
+            small_gaps.append(gain[SMALL])
     if shares:
-        print(f"\nRecovered, on average over {len(shares)} public cells and {n_seeds} seed(s):")
-        for name in mean:
+        print(f"\nRecovered, on average over {len(shares)} public cells:")
+        for name in recovered:
             print(f"  {name:<20}{np.mean([each[name] for each in shares.values()]):>6.0%}")
-        print(
-            f"With 30% of the CG, against lgbm-cg on all of it: {np.mean(list(small_gaps.values())):+.3f} AP"
-        )
+        print(f"With 30% of the CG, against lgbm-cg on all of it: {np.mean(small_gaps):+.3f} AP")
+
+
+def _load_cell(
+    folder: Path, cell: Cell, n_seeds: int
+) -> tuple[np.ndarray, dict[str, list[np.ndarray]], list[str]]:
+    """The true labels, each model's scores by seed, and each seed's recommendation."""
+    scores, choices = defaultdict(list), []
+    for seed in range(n_seeds):
+        truth, default, paper = (dict(np.load(run_file(folder, cell, kind, seed))) for kind in KINDS)
+        choices.append(str(default.pop("choice")))
+        del default["label"], paper["label"]
+        for name, each in ({f"paper {name}": each for name, each in paper.items()} | default).items():
+            scores[name].append(each[0])
+        scores[EVERY_LABEL].append(truth["lgbm-cg"][seed])
+    return truth["label"], scores, choices
 
 
 if __name__ == "__main__":

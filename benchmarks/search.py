@@ -19,7 +19,8 @@ from benchmarks.timing import Comparison, time_in_turns
 from benchmarks.workspace import configure, simulated, tabfraud
 from fraud_models.batch import Batch
 from fraud_models.config.load import load_config
-from fraud_models.models.plan import Plan, Search
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import Search
 from fraud_models.simulator.traffic import Traffic
 from fraud_models.trees.binning import ROWS_FOR_BINS
 from fraud_models.trees.space import MAX_TREES, PATIENCE, draw_settings, lightgbm_parameters, trial_seed

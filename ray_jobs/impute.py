@@ -2,7 +2,8 @@
 
 import ray
 
-from fraud_models.models.plan import Imputing, Plan
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import Imputing
 from fraud_models.progress import Meter
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import results_of

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from fraud_models.config.schema import Config
 from fraud_models.job import RAY_STAGES, job_parser, run_job
-from fraud_models.models.plan import Boosting, Finetuning, Imputing, NetworkWork, Plan, Pretraining
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import Boosting, Finetuning, Imputing, NetworkWork, Pretraining
 from fraud_models.progress import say
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import ray_cluster

@@ -11,7 +11,8 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from fraud_models.errors import TabfraudError
-from fraud_models.models.plan import Boosting, Plan, Search
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import Boosting, Search
 from fraud_models.progress import Meter, say
 from fraud_models.trees.search import SearchRun, Trial
 from fraud_models.workdir.location import Location

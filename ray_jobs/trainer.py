@@ -12,7 +12,8 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from fraud_models.errors import TabfraudError
-from fraud_models.models.plan import NetworkWork, Plan
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import NetworkWork
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import WORKER_ENVIRONMENT

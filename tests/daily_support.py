@@ -9,18 +9,10 @@ from fraud_models.daily.backtest import SCORES_FILE, backtest, pending_strategie
 from fraud_models.daily.days import BACKTEST, Days
 from fraud_models.daily.loading import Load
 from fraud_models.sources.inputs import Inputs
+from tests import support
 from tests.support import configure, simulated
 
-ROLES = {
-    "label": "is_fraud",
-    "id": "txn",
-    "time": "ts",
-    "control_group": "in_cg",
-    "blocked": "was_blocked",
-    "entity": "customer",
-    "exclude": ["incumbent_score", "true_fraud"],
-    "label_delay": "2d",
-}
+ROLES = support.ROLES | {"scores": [], "exclude": ["incumbent_score", "true_fraud"], "label_delay": "2d"}
 START, NO_FRAUD, NO_ROWS = date(2024, 1, 7), date(2024, 1, 6), date(2024, 1, 8)  # for a window of 4 days
 
 

@@ -22,8 +22,9 @@ from fraud_models.decisions.policy import BLOCK, REVIEW, ByCost, Policy, policy_
 from fraud_models.decisions.thresholds import Labelled, fit_policy, review_budget
 from fraud_models.features.transform import FeatureTransform
 from fraud_models.models.evaluation import choice_rows, is_unbiased
-from fraud_models.models.plan import Fit, Plan
+from fraud_models.models.plan import Plan
 from fraud_models.models.scores import read_scores
+from fraud_models.models.work import Fit
 from fraud_models.workdir.location import to_json
 from fraud_models.workdir.rows import read_columns, to_batch
 from fraud_models.workdir.sample import sample_traffic

@@ -9,7 +9,8 @@ from multiprocessing import get_context
 from fraud_models.cli.pipeline import Pipeline
 from fraud_models.cli.terminal import show, show_table
 from fraud_models.models.estimate import Estimate, estimate_networks, estimate_trees
-from fraud_models.models.plan import NetworkWork, Plan, Work
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import NetworkWork, Work
 from fraud_models.removal.erased import ERASED
 from fraud_models.sources.inputs import Inputs
 from fraud_models.workdir.rows import count

@@ -14,7 +14,8 @@ from fraud_models.config.load import load_config
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
 from fraud_models.job import RAY_STAGES
-from fraud_models.models.plan import Blending, Plan, Work
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import Blending, Work
 from fraud_models.report.publish import MODEL, REPORT, STUDY_REPORT, publish_report, publish_study
 from fraud_models.sources.inputs import Inputs
 from fraud_models.toolchain import cache_folder

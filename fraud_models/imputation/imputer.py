@@ -61,6 +61,7 @@ class Imputer:
         }
 
         def teach(sides: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> lgb.Booster:
+            sides = sides if len(sides[1][1]) else [sides[0]] * 2  # validation may have no such row
             fitted, stopping = (lgb.Dataset(x, y, weight=w, **options) for x, y, w in sides)  # type: ignore[arg-type]
             stop = lgb.early_stopping(PATIENCE, verbose=False)
             return lgb.train(parameters, fitted, _MAX_TREES, valid_sets=[stopping], callbacks=[stop])

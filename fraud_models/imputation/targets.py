@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fraud_models.imputation.imputer import Examples, Imputer
-from fraud_models.models.plan import Imputing
+from fraud_models.models.work import Imputing
 from fraud_models.workdir.arrays import dump_array
 from fraud_models.workdir.rows import Rows, Subset, count, scan_file, targets_file, to_batch
 from fraud_models.workdir.tables import Tables

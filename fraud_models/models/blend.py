@@ -5,8 +5,9 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from fraud_models.models.evaluation import choice_rows
-from fraud_models.models.plan import Blending, Plan
+from fraud_models.models.plan import Plan
 from fraud_models.models.scores import read_scores, score_files
+from fraud_models.models.work import Blending
 from fraud_models.workdir.rows import read_columns
 from fraud_models.workdir.tables import Tables
 

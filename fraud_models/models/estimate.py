@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 
-from fraud_models.models.plan import Boosting, Finetuning, Imputing, NetworkWork, Search, Work
+from fraud_models.models.work import Boosting, Finetuning, Imputing, NetworkWork, Search, Work
 from fraud_models.workdir.rows import Rows, count
 from fraud_models.workdir.tables import Tables
 

@@ -12,8 +12,8 @@ import torch.distributed as dist
 from fraud_models.batch import Batch, fill_missing
 from fraud_models.errors import TabfraudError
 from fraud_models.features.transform import FeatureTransform
-from fraud_models.models.plan import Finetuning, NetworkWork
 from fraud_models.models.scores import batches_to_score, score_files
+from fraud_models.models.work import Finetuning, NetworkWork
 from fraud_models.networks.architecture import Architecture
 from fraud_models.networks.encoder import Encoder
 from fraud_models.networks.ft_transformer import FTTransformer

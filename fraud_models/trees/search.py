@@ -7,7 +7,7 @@ best to their end. A rung is ranked once all of it has finished, so the order of
 import math
 from dataclasses import dataclass
 
-from fraud_models.models.plan import Search
+from fraud_models.models.work import Search
 from fraud_models.trees.space import MAX_TREES, Settings, badness, draw_settings
 from fraud_models.workdir.tables import Tables
 

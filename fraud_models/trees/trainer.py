@@ -3,8 +3,8 @@
 import time
 from functools import lru_cache
 
-from fraud_models.models.plan import Boosting, Search
 from fraud_models.models.scores import batches_to_score, score_files
+from fraud_models.models.work import Boosting, Search
 from fraud_models.trees.binning import Binned, bin_rows
 from fraud_models.trees.boosting import MODEL_FILE, Boosted, boost, grow
 from fraud_models.trees.search import Trial

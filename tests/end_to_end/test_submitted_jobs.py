@@ -21,8 +21,9 @@ import torch
 
 from benchmarks.in_process import train_here
 from fraud_models.models.network_trainer import ENCODER_FILE, NetworkTrainer
-from fraud_models.models.plan import Boosting, Finetuning, Plan, Pretraining, Search
+from fraud_models.models.plan import Plan
 from fraud_models.models.scores import read_scores
+from fraud_models.models.work import Boosting, Finetuning, Pretraining, Search
 from fraud_models.toolchain import delta_jars, java_home
 from fraud_models.training.checkpoint import load_weights
 from fraud_models.workdir.location import Location

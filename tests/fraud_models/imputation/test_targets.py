@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from fraud_models.imputation.targets import KNOWN_WEIGHT, impute
-from fraud_models.models.plan import Imputing, Plan, Search
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import Imputing, Search
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.rows import Rows, Subset, read_columns
 from fraud_models.workdir.stage import Stage

@@ -5,8 +5,9 @@ from sklearn.linear_model import LogisticRegression
 
 from fraud_models.batch import Batch
 from fraud_models.models.blend import blend_weights
-from fraud_models.models.plan import Blending, Plan
+from fraud_models.models.plan import Plan
 from fraud_models.models.scores import read_scores
+from fraud_models.models.work import Blending
 from fraud_models.workdir.shuffle import thinned
 
 

@@ -6,7 +6,8 @@ import torch
 
 from fraud_models.errors import InputError
 from fraud_models.models.network_trainer import NetworkTrainer
-from fraud_models.models.plan import Blending, Finetuning, Plan, Pretraining, Search, Work
+from fraud_models.models.plan import Plan
+from fraud_models.models.work import Blending, Finetuning, Pretraining, Search, Work
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
 from fraud_models.workdir.tables import Tables

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from fraud_models.batch import Batch
-from fraud_models.models.plan import Search
+from fraud_models.models.work import Search
 from fraud_models.trees.binning import bin_rows
 from fraud_models.trees.boosting import boost
 from fraud_models.trees.search import SearchRun
