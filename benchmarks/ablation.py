@@ -1,6 +1,6 @@
-"""What each part of the default recipe adds, on the protocol's Adult and customs cells.
+"""What each part of the default recipe adds, on cells of the protocol.
 
-python -m benchmarks.ablation [--seed N]
+python -m benchmarks.ablation [--seed N] [--cells NAME ...] [--only VARIANT ...]
 """
 
 import argparse
@@ -51,8 +51,10 @@ def variants(plan: Plan) -> dict[str, Fit]:
     }
 
 
-def measure(cell: str, plan: Plan, test: pa.Table) -> None:
+def measure(cell: str, plan: Plan, test: pa.Table, only: list[str]) -> None:
     def show(name: str, fit: Fit) -> None:
+        if only and name not in only:
+            return
         margins = trained_margins(replace(plan, fits=[fit]), test)[fit]
         print(
             f"{cell:<14}{name:<28}{average_precision(test['true_fraud'].to_numpy(), margins):.3f}", flush=True
@@ -68,16 +70,21 @@ def measure(cell: str, plan: Plan, test: pa.Table) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    seed = parser.parse_args().seed
+    parser.add_argument("--cells", nargs="+", choices=CELLS, default=list(CELLS)[:4])
+    parser.add_argument("--only", nargs="+", default=[])
+    options = parser.parse_args()
+    seed = options.seed
     MODELS["ft-small, soft labels"] = Network("small", imputed=True)
     with tempfile.TemporaryDirectory() as folder, spark_session(Resources(cpus=1)) as spark:
-        for cell in (cell for cell in CELLS.values() if cell.example in ("adult", "customs")):
+        for cell in map(CELLS.get, options.cells):
             laid = cell.lay(seed)
             config = configure_run(Path(folder) / cell.name, laid, "default", seed)
             config = config.model_copy(update={"models": (KEPT, "tabm-imputed", "ft-small, soft labels")})
             with redirect_stdout(None):
                 build_tables(spark, config, Inputs.open(config))
-            measure(cell.name, Plan.of(config, Tables.open(config)), laid.rows.slice(laid.test_from))
+            measure(
+                cell.name, Plan.of(config, Tables.open(config)), laid.rows.slice(laid.test_from), options.only
+            )
 
 
 if __name__ == "__main__":
