@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-all lint bench
 
 setup: .venv/installed
 	$(BIN)/tabfraud setup
@@ -16,7 +16,11 @@ demo: setup
 	$(BIN)/tabfraud demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not slow"
+
+test-all: setup
+	$(BIN)/tabfraud setup --s3
+	$(BIN)/pytest --durations=15
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -32,3 +36,4 @@ bench: setup
 	$(BIN)/python -m benchmarks.ray_throughput
 	$(BIN)/python -m benchmarks.scoring
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.scale

@@ -27,10 +27,11 @@ from fraud_models.sources.inputs import Inputs
 from fraud_models.sources.source import Source
 from fraud_models.workdir.location import Location
 from spark_jobs.build_tables import build_tables
+from spark_jobs.encode import Encoder
 from spark_jobs.events import raw_columns
 from spark_jobs.fit import draw_sample, raw_features
 from spark_jobs.session import spark_session
-from spark_jobs.write import Encoder, write_table
+from spark_jobs.write import write_table
 
 N_BUCKETS = 1000
 
@@ -67,7 +68,7 @@ def run(folder: Path, n_rows: int, n_features: int, repeats: int) -> None:
         )
 
         def ours() -> None:
-            sample = raw_features(draw_sample(events, n_rows, n_features), names)
+            sample = raw_features(draw_sample(events, n_rows, names), names)
             transform, _ = fit_transform(sample, config.data, typed=True)
             write_table(
                 Encoder(config.data, names, transform, {"train": Selection("none", 1)}).encode(events),

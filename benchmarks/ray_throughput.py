@@ -7,22 +7,20 @@ data loading, checkpoints and reports, and for fine-tuning validation too, but n
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
 
+from benchmarks.footprint import measure
 from benchmarks.workspace import configure, simulated, tabfraud
 from fraud_models.config.load import load_config
 from fraud_models.models.plan import Plan
 from fraud_models.models.work import NetworkWork
-from fraud_models.progress import parse
 from fraud_models.simulator.traffic import Traffic
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import WORKER_ENVIRONMENT
@@ -49,23 +47,6 @@ def bare_rate(tables: Tables, work: NetworkWork) -> float:
     return (len(ends) - 21) / (ends[-1] - ends[20])
 
 
-def rates_on_ray(file: str) -> dict[str, float]:
-    job = subprocess.Popen(
-        [sys.executable, "-m", "ray_jobs.finetune", file],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    seen = defaultdict(list)
-    for line in job.stdout:
-        if (event := parse(line)) and 0 < event.done < event.total:
-            seen[event.text].append((time.perf_counter(), event.done))
-    assert job.wait() == 0
-    return {
-        task: (points[-1][1] - points[0][1]) / (points[-1][0] - points[0][0]) for task, points in seen.items()
-    }
-
-
 def main() -> None:
     settings = {
         "models": ["ft-small-ssl", "ft-small-dml"],
@@ -77,7 +58,7 @@ def main() -> None:
         tabfraud("prepare", file)
         config = load_config(file)
         plan = Plan.of(config, Tables.open(config))
-        on_ray = rates_on_ray(file)
+        on_ray = measure([sys.executable, "-m", "ray_jobs.finetune", file]).rates()
         os.environ.update(WORKER_ENVIRONMENT)
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             for work, model in plan.work(NetworkWork).items():

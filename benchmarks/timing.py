@@ -45,11 +45,10 @@ def compare(
     peers: Mapping[str, Work],
     target: float | None = None,
     repeats: int = 5,
-    warmups: int = 1,
 ) -> Comparison:
     """Time `ours` against the fastest of `peers`, and print the row. Each call must finish its work."""
     sides = [ours, *peers.values()]
-    for work in sides * warmups:
+    for work in sides:  # to warm up
         work()
     seconds = time_in_turns(sides, repeats)
     peer_name, peer = min(zip(peers, seconds[1:], strict=True), key=lambda side: statistics.median(side[1]))

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from fraud_models.simulator.traffic import Traffic, simulate
 
+TABFRAUD = Path(sys.executable).parent / "tabfraud"
 ROLES = {"label": "is_fraud", "id": "txn", "time": "ts", "control_group": "in_cg", "blocked": "was_blocked"}
 
 
@@ -29,6 +30,4 @@ def configure(folder: Path, table: pa.Table, roles: dict[str, Any] = ROLES, **se
 
 
 def tabfraud(*arguments: str | Path) -> None:
-    subprocess.run(
-        [Path(sys.executable).parent / "tabfraud", *arguments], check=True, stdout=subprocess.DEVNULL
-    )
+    subprocess.run([TABFRAUD, *arguments], check=True, stdout=subprocess.DEVNULL)

@@ -1,6 +1,7 @@
 """The errors that end a command with a message instead of a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -14,6 +15,18 @@ class InputError(TabfraudError, ValueError):
     """The configuration or the data is at fault. The message names the cause and the fix."""
 
     exit_status = 2
+
+
+def explained(error: BaseException) -> TabfraudError | None:
+    """Our own errors, and a full disk, which every engine and library reports in a class of its own."""
+    if isinstance(error, TabfraudError):
+        return error
+    if full := re.search("No space left on device|Disk quota exceeded", str(error)):
+        return TabfraudError(
+            f"A disk is full ({full[0]}): that of the work directory, of the output or of temporary files. "
+            "Finished work and earlier results are kept. Free some space, and run the same command again."
+        )
+    return None
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

@@ -6,13 +6,16 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from fraud_models.config.load import load_config
 from fraud_models.config.schema import Config
-from fraud_models.errors import TabfraudError
+from fraud_models.errors import explained
 from fraud_models.progress import say
+from fraud_models.sources.inputs import check_apart
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.lock import EVERYTHING, exclusive
 
 SUPERVISED = "TABFRAUD_SUPERVISED"  # set by `tabfraud`, which holds the job's standard input open
 GRACE_SECONDS = 6
@@ -26,22 +29,33 @@ def job_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def run_job(parser: argparse.ArgumentParser, job: Callable[[Config, argparse.Namespace], None]) -> None:
+def run_job(
+    parser: argparse.ArgumentParser,
+    job: Callable[[Config, argparse.Namespace], None],
+    writes: Sequence[str] = EVERYTHING,
+) -> None:
+    """`writes` names the parts of the work directory to lock, unless `tabfraud` has done so."""
     arguments = parser.parse_args()
-    if os.environ.pop(SUPERVISED, None):
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if supervised := os.environ.pop(SUPERVISED, None):
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell has it ignored
         threading.Thread(target=_end_with_supervisor, daemon=True).start()
     with exit_on_fault():
-        job(load_config(arguments.config, arguments.set), arguments)
+        config = load_config(arguments.config, arguments.set)
+        check_apart(config)
+        with nullcontext() if supervised else exclusive(Location(config.workdir), writes):
+            job(config, arguments)
 
 
 @contextmanager
 def exit_on_fault() -> Iterator[None]:
     try:
         yield
-    except TabfraudError as error:
-        say("error", str(error))
-        sys.exit(error.exit_status)
+    except Exception as error:
+        if not (fault := explained(error)) and not isinstance(error, OSError):
+            raise
+        say("error", str(fault or error))
+        sys.exit(fault.exit_status if fault else 1)
 
 
 def _end_with_supervisor() -> None:

@@ -1,4 +1,4 @@
-"""What Spark needs besides Python: Java, and Delta's jars."""
+"""What Spark needs besides Python: Java, and the jars and settings for Delta and S3."""
 
 import hashlib
 import os
@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,10 +17,25 @@ from platformdirs import user_cache_path
 
 from fraud_models.errors import TabfraudError
 
-DELTA_VERSION = "4.4.1"
-JARS = {  # artefacts of the group io.delta, with their SHA-256 sums
-    "delta-spark_4.2_2.13": "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be",
-    "delta-storage": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+DELTA_JARS = {  # Maven coordinates, and SHA-256 sums
+    "io.delta:delta-spark_4.2_2.13:4.4.1": "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be",
+    "io.delta:delta-storage:4.4.1": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+}
+S3_JARS = {
+    "org.apache.hadoop:hadoop-aws:3.5.0": "66bd9eefb938b1a1657487324b63c13df2d8b17164a1dd24e0ef37b905bc5baa",
+    "software.amazon.awssdk:bundle:2.35.4": "db4b55f24ad1b4e70f17eb1717a4de76a8dadc5a27d764be7c44ff67b2c1c677",
+    "software.amazon.s3.analyticsaccelerator:analyticsaccelerator-s3:1.3.1": (
+        "4959a9747cbb479c73c3ffbcd479bee5b014f8b2880994585a8693fb9d24675e"
+    ),
+}
+DELTA_SETTINGS = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+}
+S3_SETTINGS = {  # Hadoop's own list of providers has neither profiles nor service accounts
+    "spark.hadoop.fs.s3a.aws.credentials.provider": (
+        "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
+    )
 }
 JAVA_VERSIONS = ("17", "21", "25")
 _OWN_JAVA = Path(sys.prefix) / "java"
@@ -33,15 +49,20 @@ def java_home() -> Path:
     """A Java that Spark runs on. Without one, installs it beside this Python if a conda client is at hand."""
     if home := _find_java():
         return home
-    if client := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
-        print(f"Installing Java 17 from conda-forge into {_OWN_JAVA}", file=sys.stderr)
-        channel = ["--override-channels", "-c", "conda-forge"]
-        subprocess.run([client, "create", "-yq", "-p", _OWN_JAVA, *channel, "openjdk=17"], check=False)
-        if home := _find_java():
-            return home
+    conda_install("openjdk=17", _OWN_JAVA)
+    if home := _find_java():
+        return home
     raise TabfraudError(
         "Spark needs Java 17: install openjdk-17-jre-headless (Debian, Ubuntu) or openjdk@17 (Homebrew)."
     )
+
+
+def conda_install(package: str, prefix: Path) -> None:
+    """From conda-forge. Without a conda client, it does nothing."""
+    if client := next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None):
+        print(f"Installing {package} from conda-forge into {prefix}", file=sys.stderr)
+        channel = ["--override-channels", "-c", "conda-forge"]
+        subprocess.run([client, "create", "-yq", "-p", prefix, *channel, package], stdout=2, check=False)
 
 
 def _find_java() -> Path | None:
@@ -56,22 +77,36 @@ def _find_java() -> Path | None:
     return None
 
 
-def delta_jars(ivy_settings: Path | None = None) -> list[Path]:
+def s3_settings(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Points Spark at the store that pyarrow and deltalake find in the environment. No key is copied."""
+    settings = dict(S3_SETTINGS)
+    if endpoint := environment.get("AWS_ENDPOINT_URL"):
+        settings["spark.hadoop.fs.s3a.endpoint"] = endpoint
+        settings["spark.hadoop.fs.s3a.endpoint.region"] = environment.get("AWS_REGION", "us-east-1")
+        settings["spark.hadoop.fs.s3a.path.style.access"] = "true"
+    return settings
+
+
+def spark_jars(*, s3: bool = False, ivy_settings: Path | None = None) -> list[Path]:
     """The jars in the per-user cache, fetched first where they are absent or damaged."""
     jars = []
-    for artefact, checksum in JARS.items():
-        jar = cache_folder() / "jars" / f"{artefact}-{DELTA_VERSION}.jar"
+    for coordinates, checksum in (DELTA_JARS | S3_JARS if s3 else DELTA_JARS).items():
+        _, artefact, version = coordinates.split(":")
+        jar = cache_folder() / "jars" / f"{artefact}-{version}.jar"
         if not _matches(jar, checksum):
-            _fetch(artefact, jar, checksum, ivy_settings)
+            _fetch(coordinates, jar, checksum, ivy_settings)
         jars.append(jar)
     return jars
 
 
 def _matches(jar: Path, checksum: str) -> bool:
-    return jar.is_file() and hashlib.sha256(jar.read_bytes()).hexdigest() == checksum
+    if not jar.is_file():
+        return False
+    with jar.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == checksum
 
 
-def _fetch(artefact: str, jar: Path, checksum: str, ivy_settings: Path | None) -> None:
+def _fetch(coordinates: str, jar: Path, checksum: str, ivy_settings: Path | None) -> None:
     """By coordinates, with the Ivy that pyspark ships, and without the jar's many dependencies."""
     pyspark = find_spec("pyspark")
     assert pyspark is not None
@@ -81,7 +116,7 @@ def _fetch(artefact: str, jar: Path, checksum: str, ivy_settings: Path | None) -
         home = java_home()
         trust = _system_trust(Path(folder)) if home.is_relative_to(_OWN_JAVA.resolve()) else []
         command = [home / "bin/java", *trust, "-jar", ivy, "-cache", f"{folder}/cache", "-confs", "master"]
-        command += ["-dependency", "io.delta", artefact, DELTA_VERSION]
+        command += ["-dependency", *coordinates.split(":")]
         command += ["-retrieve", f"{folder}/[artifact]-[revision].[ext]"]
         command += ["-settings", ivy_settings] if ivy_settings else []
         subprocess.run(command, capture_output=True, check=False)  # type: ignore[arg-type]
@@ -89,7 +124,7 @@ def _fetch(artefact: str, jar: Path, checksum: str, ivy_settings: Path | None) -
         if not _matches(fetched, checksum):
             fault = "has the wrong checksum" if fetched.exists() else "could not be fetched"
             raise TabfraudError(
-                f"io.delta:{artefact}:{DELTA_VERSION} {fault}. Name a mirror with "
+                f"{coordinates} {fault}. Name a mirror with "
                 f"`tabfraud setup --ivy-settings FILE`, or put the jar at {jar}."
             )
         fetched.replace(jar)

@@ -7,6 +7,7 @@ from fraud_models.daily.strategies import STRATEGIES
 from fraud_models.job import job_parser, run_job
 from fraud_models.progress import Meter, say
 from ray_jobs.cluster import WORKER_ENVIRONMENT, ray_cluster, results_of
+from ray_jobs.resources import nodes
 
 
 def replay_strategy(days: Days, name: str) -> None:
@@ -29,8 +30,6 @@ def main(config: Config) -> None:
         return
     with ray_cluster(config):
         import ray
-
-        from ray_jobs.resources import nodes
 
         nodes()
         # A process for each task, so that none holds both torch and LightGBM.

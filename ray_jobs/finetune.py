@@ -1,4 +1,4 @@
-"""Trains each seed of each network on the Control Group."""
+"""Trains each seed of each network."""
 
 from ray_jobs.launch import main
 

@@ -8,8 +8,11 @@ from fraud_models.job import RAY_STAGES, job_parser, run_job
 from fraud_models.models.plan import Plan
 from fraud_models.models.work import Boosting, Finetuning, Imputing, NetworkWork, Pretraining
 from fraud_models.progress import say
+from fraud_models.workdir.lock import EVERYTHING, NETWORKS, TREES
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import ray_cluster
+from ray_jobs.resources import nodes, worker_layout
+from ray_jobs.restarts import with_restarts
 
 
 def launch(plan: Plan, stages: Sequence[str]) -> None:
@@ -23,9 +26,8 @@ def launch(plan: Plan, stages: Sequence[str]) -> None:
         say("note", f"Nothing is left to do for: {', '.join(stages)}.")
         return
     with ray_cluster(plan.config):
-        from ray_jobs.resources import worker_layout
-
-        layout = worker_layout(plan.config.resources) if networks else None  # refuses before any training
+        # Refuses before any training.
+        layout = worker_layout(plan.config.resources, nodes()) if networks else None
         if (tunes or "finetune" in stages) and plan.pending(Imputing):
             from ray_jobs.impute import run_imputations
 
@@ -33,11 +35,11 @@ def launch(plan: Plan, stages: Sequence[str]) -> None:
         if tunes:
             from ray_jobs.search import run_searches
 
-            run_searches(plan)
+            with_restarts("The search", lambda: run_searches(plan))
         if layout:
             from ray_jobs.trainer import train_networks
 
-            train_networks(plan, networks, layout)
+            with_restarts("Training", lambda: train_networks(plan, networks, layout))
 
 
 def main(description: str | None, stage: str | None = None) -> None:
@@ -50,7 +52,7 @@ def main(description: str | None, stage: str | None = None) -> None:
         plan = (Plan.of_study if arguments.study else Plan.of)(config, Tables.open(config))
         launch(plan, [stage] if stage else arguments.stages)
 
-    run_job(parser, job)
+    run_job(parser, job, [TREES if stage == "tune" else NETWORKS] if stage else EVERYTHING)
 
 
 if __name__ == "__main__":

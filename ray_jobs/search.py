@@ -58,9 +58,8 @@ class _Rungs(Searcher):
     """Offers whatever can run now. While one search waits for its rung to end, the next one's trials run."""
 
     def __init__(self, plan: Plan, n_actors: int) -> None:
-        super().__init__(
-            metric="n_trees", mode="max"
-        )  # Tune wants one that every trial reports, and never uses it
+        # Tune wants a metric that every trial reports, and never uses it.
+        super().__init__(metric="n_trees", mode="max")
         self._n_actors = n_actors
         self._fits = plan.pending(Boosting)
         self._names = {work.search: model for work, model in reversed(self._fits.items())}
@@ -125,6 +124,8 @@ class _TensorBoard(TBXLoggerCallback):
 
 
 def run_searches(plan: Plan) -> None:
+    if not plan.pending(Boosting):  # a worker was lost just after the last fit
+        return
     tables, machines = plan.tables, [cpus for cpus, _ in nodes()]
     n_cells = max(count(tables, work.train) for work in plan.pending(Boosting)) * len(
         tables.transform.columns

@@ -9,17 +9,17 @@ import ray
 from ray import train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 
-from fraud_models.errors import TabfraudError
+from fraud_models.errors import explained
 from fraud_models.models.plan import Plan
 from fraud_models.models.work import NetworkWork
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import WORKER_ENVIRONMENT
-from ray_jobs.resources import Layout
-
-MAX_RESTARTS = 3
+from ray_jobs.resources import Layout, wait_for_room
 
 
 class _SharedDevices(Backend):
@@ -38,25 +38,41 @@ class _Backend(BackendConfig):
 def train_networks(plan: Plan, works: dict[NetworkWork, str], layout: Layout) -> None:
     """`works` maps each piece of work to its model's name, in an order that puts pre-training first."""
     tables = plan.tables
-    result: Any = DataParallelTrainer(
-        lambda: _work_through(tables, works, layout),
-        backend_config=_Backend(),
-        scaling_config=train.ScalingConfig(
-            num_workers=layout.n_workers, use_gpu=layout.gpu, resources_per_worker={"CPU": layout.cpus_each}
-        ),
-        run_config=train.RunConfig(  # type: ignore[call-arg]  # Ray picks this class when it is imported
-            name=f"networks-{uuid.uuid4().hex[:8]}",  # checkpoints are the stages' own, so Ray resumes nothing
-            storage_path=(Location(plan.config.workdir) / "logs/train").uri,
-            failure_config=train.FailureConfig(max_failures=MAX_RESTARTS),
-            worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
-        ),
-    ).fit()
-    if result.return_value:
-        raise result.return_value
+    while True:
+        wait_for_room(layout)
+        try:
+            DataParallelTrainer(
+                lambda: _work_through(tables, works, layout),
+                backend_config=_Backend(),
+                scaling_config=train.ScalingConfig(
+                    num_workers=layout.n_workers,
+                    use_gpu=layout.gpu,
+                    resources_per_worker={"CPU": layout.cpus_each},
+                ),
+                run_config=_run_config(Location(plan.config.workdir) / "logs/train"),
+            ).fit()
+            return
+        except WorkerGroupError as error:
+            failures = list(error.worker_failures.values())  # when one fails, the others lose their peer
+            raise next(filter(explained, failures), failures[0]) from error
+        except ControllerError as error:
+            # Other jobs hold the cluster for now, or a node has gone.
+            if not isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
+                raise
 
 
-def _work_through(tables: Tables, works: dict[NetworkWork, str], layout: Layout) -> TabfraudError | None:
-    """Runs on each worker. An error that a restart would only repeat is returned, so that none is tried."""
+def _run_config(storage: Location) -> Any:
+    """Checkpoints are the stages' own, so Ray resumes nothing. It would also retry errors that can only repeat."""
+    return train.RunConfig(  # type: ignore[call-arg]  # Ray picks these classes when it is imported
+        name=f"networks-{uuid.uuid4().hex[:8]}",
+        storage_path=storage.uri,
+        failure_config=train.FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
+        worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
+    )
+
+
+def _work_through(tables: Tables, works: dict[NetworkWork, str], layout: Layout) -> None:
+    """Runs on each worker."""
     import torch
 
     from fraud_models.models.network_trainer import NetworkTrainer
@@ -67,12 +83,7 @@ def _work_through(tables: Tables, works: dict[NetworkWork, str], layout: Layout)
         from ray.train.torch import get_device
 
         torch.cuda.set_device(device := get_device())
-    trainer = NetworkTrainer(tables, device, _process_group(layout), on_epoch=train.report)
-    try:
-        trainer.train_all(works)
-    except TabfraudError as error:
-        return error
-    return None
+    NetworkTrainer(tables, device, _process_group(layout), on_epoch=train.report).train_all(works)
 
 
 def _process_group(layout: Layout) -> Any:

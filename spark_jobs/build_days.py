@@ -8,26 +8,30 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from fraud_models.checks.finding import warn_of_failed
 from fraud_models.config.schema import Config, Data
 from fraud_models.daily.days import DAY, SELECTION_FILE, midnight
 from fraud_models.daily.loading import Load
 from fraud_models.errors import InputError
-from fraud_models.features.transform import FeatureTransform
+from fraud_models.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.job import job_parser, run_job
 from fraud_models.progress import Meter, say
 from fraud_models.removal.erased import Erased
 from fraud_models.selection.weights import Selection
 from fraud_models.sources.inputs import Inputs
 from fraud_models.workdir.location import Location, to_json
-from fraud_models.workdir.tables import FORMAT, TRANSFORM_FILE
+from fraud_models.workdir.tables import FORMAT
 from spark_jobs.census import Census
-from spark_jobs.events import latest_time, repeated_ids, to_events, with_keys, with_maturity, with_outcomes
+from spark_jobs.encode import Encoder
+from spark_jobs.events import latest_time, to_events
 from spark_jobs.fit import Sample
+from spark_jobs.keys import repeated_ids, with_keys
+from spark_jobs.labels import with_maturity, with_outcomes
 from spark_jobs.read import read_source, scratch_folder
 from spark_jobs.roles import time_role
 from spark_jobs.session import spark_session
 from spark_jobs.splits import with_table
-from spark_jobs.write import Encoder, write_tables
+from spark_jobs.write import write_tables
 
 _TICK = DAY.resolution
 
@@ -145,9 +149,7 @@ def _fit_on_first_days(
     known = with_table(known, all_cg=census.all_cg)
     sample = Sample.draw(known, census, config.data, features, typed=load.inputs.traffic.format != "csv")
     selection = sample.selection(census, config)
-    for finding in sample.findings(config):
-        if not finding.passed:
-            say("warning", f"Warning: {finding.message}")
+    warn_of_failed(sample.findings(config))
     fair = {"table": "cg"} if census.count(table="cg", label=1) and census.count(table="cg", label=0) else {}
     n_frauds, n_genuine = (census.count(label=label, **fair) for label in (1, 0))
     return {
@@ -169,7 +171,7 @@ def main(config: Config, as_of: date | None) -> None:
         say("note", "The daily tables are up to date.")
         return
     load.check_columns()
-    with spark_session(config.resources) as spark:
+    with spark_session(config.resources, [Location(config.workdir), *load.inputs.locations]) as spark:
         build_days(spark, load)
 
 

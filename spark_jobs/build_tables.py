@@ -16,8 +16,9 @@ from fraud_models.checks.counts import (
     check_test_labels,
     check_weights,
 )
-from fraud_models.checks.finding import Finding
+from fraud_models.checks.finding import Finding, warn_of_failed
 from fraud_models.config.schema import Config
+from fraud_models.features.transform import TRANSFORM_FILE
 from fraud_models.job import job_parser, run_job
 from fraud_models.models.evaluation import evaluation_rows
 from fraud_models.progress import Meter, say
@@ -28,27 +29,21 @@ from fraud_models.workdir import rows
 from fraud_models.workdir.location import Location, to_json
 from fraud_models.workdir.tables import (
     FORMAT,
-    TRANSFORM_FILE,
     Tables,
     settings_fingerprint,
     tables_are_current,
     tables_stage,
 )
 from spark_jobs.census import Census
-from spark_jobs.events import (
-    latest_time,
-    repeated_ids,
-    repeated_rows,
-    to_events,
-    with_keys,
-    with_maturity,
-    with_outcomes,
-)
+from spark_jobs.encode import Encoder
+from spark_jobs.events import latest_time, to_events
 from spark_jobs.fit import Sample
+from spark_jobs.keys import repeated_ids, repeated_rows, with_keys
+from spark_jobs.labels import with_maturity, with_outcomes
 from spark_jobs.read import read_source, scratch_folder
 from spark_jobs.session import spark_session
 from spark_jobs.splits import default_bounds, split_by_hash, split_by_time, with_table
-from spark_jobs.write import Encoder, write_tables
+from spark_jobs.write import write_tables
 
 
 def build_tables(spark: SparkSession, config: Config, inputs: Inputs) -> None:
@@ -99,9 +94,7 @@ def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Locatio
     meter.advance()
     for name, reason in left_out.items():
         say("note", f"Column {name!r} is not a feature: {reason}.")
-    for finding in findings:
-        if not finding.passed:
-            say("warning", f"Warning: {finding.message}")
+    warn_of_failed(findings)
 
 
 def _check_tables(
@@ -170,7 +163,7 @@ def main(config: Config) -> None:
         return
     inputs.check_columns(config)
     Meter("Building the tables", 4)
-    with spark_session(config.resources) as spark:
+    with spark_session(config.resources, [Location(config.workdir), *inputs.locations]) as spark:
         build_tables(spark, config, inputs)
 
 

@@ -6,14 +6,17 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, BinaryType, MapType, StructType
 
 from fraud_models.batch import feature_matrix, missing_shares
-from fraud_models.checks.features import check_leaks, check_random_cg
+from fraud_models.checks.features import check_codes, check_leaks, check_random_cg
 from fraud_models.checks.finding import Finding
 from fraud_models.config.schema import Config, Data
 from fraud_models.features.fit import fit_transform
+from fraud_models.features.kinds import number_among
 from fraud_models.features.transform import FeatureTransform
 from fraud_models.selection.weights import Events, Selection, choose_method, fit_selection
+from fraud_models.sources.limits import check_cell_sizes
 from spark_jobs.census import Census
 from spark_jobs.events import raw_column
 from spark_jobs.splits import uniform
@@ -21,18 +24,37 @@ from spark_jobs.splits import uniform
 MAX_SAMPLE_ROWS = 650_000  # ranks are then within about 0.002
 MAX_SAMPLE_BYTES = 260_000_000
 _BYTES = {"boolean": 1, "float": 4, "int": 4, "smallint": 2, "tinyint": 1, "bigint": 8, "double": 8}
-_BYTES_OF_TEXT = 24
+_BYTES_OF_TEXT, _BYTES_OF_OFFSET = 24, 4
+_NESTED = ArrayType | MapType | StructType | BinaryType
 MAX_MODELLED_ROWS = 250_000  # of the sample, for the selection model and the checks
 _CHECKED_ROWS = 20_000
 
 
-def draw_sample(events: DataFrame, n_train: int, n_features: int) -> pa.RecordBatch:
+def draw_sample(events: DataFrame, n_train: int, features: list[str]) -> pa.RecordBatch:
     """In `_key` order, which is random, and the same however Spark partitioned the rows."""
-    width = sum(_BYTES.get(kind, _BYTES_OF_TEXT) for name, kind in events.dtypes if name.startswith("raw_"))
+    kinds = {raw_column(i): events.schema[raw_column(i)].dataType for i in range(len(features))}
+    widths = {column: _BYTES.get(kind.simpleString(), _BYTES_OF_TEXT) for column, kind in kinds.items()}
+    width = sum((widths | _text_widths(events, features)).values())
     share = min(MAX_SAMPLE_ROWS, MAX_SAMPLE_BYTES / max(width, 1)) / n_train
     chosen = events.where((F.col("split") == "train") & (uniform("_key", "sample") < share))
-    columns = ["_key", "label", "_table", "_blocked", "_mature", "_time", *map(raw_column, range(n_features))]
+    # Of a column that can be no feature, and may be large, only the type is needed.
+    raw = [F.lit(None).cast(k).alias(c) if isinstance(k, _NESTED) else c for c, k in kinds.items()]
+    columns = ["_key", "label", "_table", "_blocked", "_mature", "_time", *raw]
     return chosen.select(*columns).toArrow().sort_by("_key").combine_chunks().to_batches()[0]
+
+
+def _text_widths(events: DataFrame, features: list[str]) -> dict[str, float]:
+    """The bytes that a training row's cell needs, in each column of text."""
+    names = {raw_column(i): name for i, name in enumerate(features)}
+    texts = [column for column, kind in events.dtypes if column in names and kind == "string"]
+    if not texts:
+        return {}
+    sizes = events.select("split", F.array(*(F.octet_length(column) for column in texts)).alias("sizes"))
+    cells = sizes.select("split", F.posexplode("sizes"))
+    in_training = F.avg(F.when(F.col("split") == "train", F.coalesce("col", F.lit(0))))
+    found = cells.groupBy("pos").agg(F.max("col"), in_training).collect()
+    check_cell_sizes({names[texts[i]]: longest or 0 for i, longest, _ in found})
+    return {texts[i]: max(mean + _BYTES_OF_OFFSET, _BYTES_OF_TEXT) for i, _, mean in found}
 
 
 def raw_features(events: pa.RecordBatch, features: list[str]) -> pa.RecordBatch:
@@ -58,7 +80,7 @@ class Sample:
     @staticmethod
     def draw(events: DataFrame, census: Census, data: Data, features: list[str], *, typed: bool) -> "Sample":
         """The transform is fitted on the younger rows too."""
-        drawn = draw_sample(events, census.count(split="train"), len(features))
+        drawn = draw_sample(events, census.count(split="train"), features)
         transform, left_out = fit_transform(raw_features(drawn, features), data, typed=typed)
         return Sample(
             drawn.filter(drawn["_mature"]).slice(0, MAX_MODELLED_ROWS), features, transform, left_out
@@ -115,4 +137,9 @@ class Sample:
             if config.data.time:
                 columns["time"] = self._column("_time")[rows].astype(float)
             findings.append(check_random_cg(columns, in_cg[rows]))
-        return findings
+        raw, notation = raw_features(self.rows[:_CHECKED_ROWS], self.features), self.transform.notation
+        unasked = (
+            each.name for each in self.transform.categorical if each.name not in config.data.categorical
+        )
+        examples = {name: value for name in unasked if (value := number_among(raw[name], notation))}
+        return [*findings, check_codes(examples)]

@@ -18,6 +18,7 @@ from fraud_models.errors import InputError
 from fraud_models.job import exit_on_fault
 from fraud_models.progress import say
 from fraud_models.sources.source import Source, format_of
+from fraud_models.workdir.delta import is_delta
 from fraud_models.workdir.location import Location
 from spark_jobs.read import named, read_source, spark_uri
 from spark_jobs.session import spark_session
@@ -72,7 +73,7 @@ def check_output(output: Location) -> None:
             f"This job writes a Delta table, so {output} must name a folder. `tabfraud score` writes files."
         )
     if output.files():
-        earlier = Source.open(output.uri) if (output / "_delta_log").is_folder() else None
+        earlier = Source.open(output.uri) if is_delta(output) else None
         if not earlier or not any(
             commit.get("userMetadata") == _OUR_MARK for commit in earlier.delta.history()
         ):
@@ -84,7 +85,7 @@ def main(arguments: argparse.Namespace) -> None:
     source = Source.open(arguments.input, arguments.encoding)
     columns_to_read(Bundle(contents), source, output)
     check_output(output)
-    with spark_session(Resources()) as spark:
+    with spark_session(Resources(), [source.location, output]) as spark:
         score(spark, contents, source, output, reasons=arguments.reasons)
     say("note", f"Scores: {output}")
 

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from pyspark.errors import PythonException
@@ -11,7 +11,8 @@ from pyspark.sql import SparkSession
 
 from fraud_models.config.schema import Resources
 from fraud_models.errors import InputError
-from fraud_models.toolchain import delta_jars, java_home
+from fraud_models.toolchain import DELTA_SETTINGS, java_home, s3_settings, spark_jars
+from fraud_models.workdir.location import Location
 
 _ALWAYS = {
     "spark.sql.session.timeZone": "UTC",
@@ -24,10 +25,10 @@ _LOOPBACK = "127.0.0.1"
 
 
 @contextmanager
-def spark_session(resources: Resources) -> Iterator[SparkSession]:
-    """Under `spark-submit`, the session that it set up. Otherwise one that this process starts and stops."""
+def spark_session(resources: Resources, places: Sequence[Location] = ()) -> Iterator[SparkSession]:
+    """Under `spark-submit`, the session that it set up. Otherwise one of our own, which can reach `places`."""
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    settings = _ALWAYS if submitted else _ALWAYS | _prepare_own_driver(resources)
+    settings = _ALWAYS if submitted else _ALWAYS | _prepare_own_driver(resources, places)
     spark = SparkSession.builder.appName("tabfraud").config(map=dict(settings)).getOrCreate()
     try:
         if str(spark.sparkContext.master).startswith("local"):
@@ -52,17 +53,18 @@ def input_errors_from_executors() -> Iterator[None]:
         raise
 
 
-def _prepare_own_driver(resources: Resources) -> dict[str, str]:
+def _prepare_own_driver(resources: Resources, places: Sequence[Location]) -> dict[str, str]:
     """Sets the environment for the JVM, and returns what `spark-submit` would have been given."""
     os.environ["JAVA_HOME"] = str(java_home())
     os.environ.pop("SPARK_HOME", None)  # the jars are built for the pyspark installed here
+    s3 = any(place.is_on_s3 for place in places)
     settings = {
+        **DELTA_SETTINGS,
+        **(s3_settings() if s3 else {}),
         "spark.master": resources.spark_master or f"local[{resources.cpus or '*'}]",
         "spark.driver.memory": resources.spark_memory,
         "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",  # pauses do not matter to a batch job
-        "spark.jars": ",".join(jar.as_uri() for jar in delta_jars()),
-        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
-        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.jars": ",".join(jar.as_uri() for jar in spark_jars(s3=s3)),
     }
     if resources.spark_master:
         return settings

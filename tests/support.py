@@ -10,6 +10,8 @@ from deltalake import DeltaTable
 
 from fraud_models.config.load import load_config
 from fraud_models.simulator.traffic import Traffic, simulate
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.stage import Stage
 from fraud_models.workdir.tables import TABLES
 
 TABFRAUD = str(Path(sys.executable).parent / "tabfraud")
@@ -56,4 +58,17 @@ def stored_rows(config):
 def tabfraud(*arguments, cwd=None):
     return subprocess.run(
         [TABFRAUD, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, timeout=500
+    )
+
+
+def outcome(workdir):
+    """All that a finished run has learned and measured. Two runs are the same if this is."""
+    workdir = Location(workdir)
+    stages = [Stage(folder) for folder in (workdir / "stages").folders() if "report" not in folder.name]
+    results = (workdir / "results.json").read_json()
+    del results["lineage"]
+    return (
+        {stage.name: stage.manifest for stage in stages},
+        results,
+        Stage(workdir / "model").manifest["files"],
     )

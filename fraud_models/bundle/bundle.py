@@ -8,20 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from fraud_models.bundle import drift
-from fraud_models.bundle.manifest import (
-    CALIBRATION_FILE,
-    PROFILE_FILE,
-    THRESHOLDS_FILE,
-    TRANSFORM_FILE,
-    Contents,
-)
-from fraud_models.bundle.profile import Profile, add_tallies, tally
+from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHOLDS_FILE, Contents
+from fraud_models.bundle.profile import Profile, add_tallies, count_hidden_extremes, tally
 from fraud_models.bundle.raw import is_frame, is_row, raw_batches
 from fraud_models.bundle.reasons import REASON_COLUMNS, contributions, reason_columns, top_features
 from fraud_models.bundle.scorers import Model
 from fraud_models.decisions.calibration import Calibration
 from fraud_models.decisions.policy import ALLOW, DECISIONS, ByCost, policy_from_json
-from fraud_models.features.transform import FeatureTransform, require_columns
+from fraud_models.features.transform import TRANSFORM_FILE, FeatureTransform, require_columns
 from fraud_models.workdir.location import Location
 
 
@@ -67,7 +61,9 @@ class Bundle:
             for raw in (raw for part in parts for raw in raw_batches(part, self.columns)):
                 features = self.transform.apply(raw)
                 n_alerts += int(np.sum(self._decisions(self._probability(*features), raw) != ALLOW))
-                yield tally(self.transform, *features)
+                counts = tally(self.transform, *features)
+                count_hidden_extremes(self.transform, raw, counts)
+                yield counts
 
         counts = add_tallies(tallies(rows if isinstance(rows, Iterator) else [rows]))
         return drift.compare(self.profile, self.transform.names, counts, n_alerts)

@@ -32,7 +32,7 @@ class Change:
             return f"{self.feature}: {self.observed:.1%} of its values have shifted."
         what = {
             "missing": f"{self.feature}: missing in",
-            "unseen": f"{self.feature}: a rare or unseen category in",
+            "unseen": f"{self.feature}: a rare or unseen value in",
             "alert rate": "Alert rate: review or block for",
         }[self.kind]
         period = "training" if self.feature else "validation"

@@ -7,20 +7,14 @@ from typing import Any
 import numpy as np
 
 from fraud_models.batch import Batch
-from fraud_models.bundle.manifest import (
-    CALIBRATION_FILE,
-    PROFILE_FILE,
-    THRESHOLDS_FILE,
-    TRANSFORM_FILE,
-    Contents,
-)
+from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHOLDS_FILE, Contents
 from fraud_models.bundle.profile import Profile, tally, typical_row
 from fraud_models.bundle.scorers import Model
 from fraud_models.config.schema import Config
 from fraud_models.decisions.calibration import Calibration, fit_calibration
 from fraud_models.decisions.policy import BLOCK, REVIEW, ByCost, Policy, policy_to_json
 from fraud_models.decisions.thresholds import Labelled, fit_policy, review_budget
-from fraud_models.features.transform import FeatureTransform
+from fraud_models.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.models.evaluation import choice_rows, is_unbiased
 from fraud_models.models.plan import Plan
 from fraud_models.models.scores import read_scores
@@ -28,9 +22,10 @@ from fraud_models.models.work import Fit
 from fraud_models.workdir.location import to_json
 from fraud_models.workdir.rows import read_columns, to_batch
 from fraud_models.workdir.sample import sample_traffic
-from fraud_models.workdir.stage import Stage, code_version
+from fraud_models.workdir.stage import Stage
 from fraud_models.workdir.tables import Tables
 
+PLAIN_MEMBER = {"weight": 1.0, "missing_as_zero": False}
 _PROFILE_ROWS = 50_000
 _REVIEWS_IN_SAMPLE = 1000  # a budget is then met to within about 3% of itself
 _MIN_SAMPLE_ROWS = 10_000
@@ -43,9 +38,7 @@ class Trained:
     members: list[dict[str, Any]]
     files: dict[str, bytes]
     transform: FeatureTransform
-    held_out: tuple[
-        np.ndarray, np.ndarray, np.ndarray
-    ]  # log-odds, labels and weights of rows it had not learned
+    held_out: tuple[np.ndarray, np.ndarray, np.ndarray]  # log-odds, labels and weights of unlearned rows
     calibration: Calibration
     lineage: dict[str, Any]
     adapt: Callable[[Batch], Batch] = lambda rows: rows  # from the tables' values to those of `transform`
@@ -53,7 +46,7 @@ class Trained:
 
 def saved_members(stage: Stage) -> tuple[list[dict[str, Any]], dict[str, bytes]]:
     """A trained model, as a bundle's `members` and their files."""
-    members = [{"weight": 1.0, "missing_as_zero": False} | member for member in stage.manifest["members"]]
+    members = [PLAIN_MEMBER | member for member in stage.manifest["members"]]
     return members, {member["file"]: stage.read(member["file"]) for member in members}
 
 
@@ -106,12 +99,7 @@ def assemble(
         members=trained.members,
         calibrated_for="all traffic" if is_unbiased(tables) else "labelled traffic",
         decisions=config.decisions.model_dump(),
-        lineage={
-            "code": code_version(),
-            **trained.lineage,
-            "sources": tables.manifest["sources"],
-            "table_versions": tables.manifest["versions"],
-        },
+        lineage=tables.lineage | trained.lineage,
     )
 
 

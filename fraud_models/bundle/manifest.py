@@ -10,8 +10,7 @@ from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import MANIFEST, Stage, checksum
 
 FORMAT = 1
-TRANSFORM_FILE, CALIBRATION_FILE = "transform.json", "calibration.json"
-THRESHOLDS_FILE, PROFILE_FILE = "thresholds.json", "profile.json"
+CALIBRATION_FILE, THRESHOLDS_FILE, PROFILE_FILE = "calibration.json", "thresholds.json", "profile.json"
 _SEAL = "manifest_sha256"
 _INCOMING = "incoming"  # a whole bundle inside the one that it is replacing
 _READ_ATTEMPTS = 5

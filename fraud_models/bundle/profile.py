@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from scipy.special import ndtri
 
-from fraud_models.features.transform import FIRST_CODE, MISSING_CODE, FeatureTransform
+from fraud_models.features.transform import FIRST_CODE, MISSING_CODE, OTHER_CODE, FeatureTransform, as_float32
 
 # A feature's counts follow the category codes: missing, unseen, then one for each bin or common category.
 _EDGES = ndtri(np.arange(1, 10) / 10)  # the training deciles, on the transform's normal scale
@@ -31,6 +32,17 @@ def tally(transform: FeatureTransform, numbers: np.ndarray, codes: np.ndarray) -
         last = min(cardinality - 1, FIRST_CODE + _N_CATEGORIES)
         counts.append(np.bincount(np.minimum(column, last), minlength=last + 1))
     return counts
+
+
+def count_hidden_extremes(transform: FeatureTransform, raw: pa.RecordBatch, counts: list[np.ndarray]) -> None:
+    """A number beyond the training range gets the score of that range's end. Where most training rows lay at
+    that end, as in a constant column, no bin would show it, so it moves to the count of unseen values."""
+    for feature, tallied in zip(transform.numerical, counts, strict=False):
+        for end, beyond, outer_bin in ((0, np.less, 0), (-1, np.greater, len(_EDGES))):
+            if (own_bin := int(np.digitize(np.float32(feature.scores[end]), _EDGES))) != outer_bin:
+                values = as_float32(transform.notation.numbers(raw[feature.name], feature.name))
+                n_beyond = int(beyond(values, feature.knots[end]).sum())
+                tallied[[FIRST_CODE + own_bin, OTHER_CODE]] += [-n_beyond, n_beyond]
 
 
 def add_tallies(tallies: Iterable[list[np.ndarray]]) -> list[list[int]]:

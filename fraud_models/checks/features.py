@@ -1,5 +1,7 @@
 """Checks of single features, on a sample of the training period."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from scipy.special import chdtrc
 
@@ -97,4 +99,18 @@ def check_random_cg(features: dict[str, np.ndarray], in_cg: np.ndarray) -> Findi
         False,
         f"The Control Group differs from the other traffic in {worst}. Results on it may not hold for all. "
         "Check how it was drawn; if its rate varies and was logged, give data.label_probability.",
+    )
+
+
+def check_codes(examples: Mapping[str, str]) -> Finding:
+    """`examples` has a value of each column that became categories unasked, though it looks like numbers."""
+    check = "No number is read as a category"
+    if not examples:
+        return Finding(check, True, "No column of numbers was taken for codes.")
+    shown = ", ".join(f"{name!r} (such as {value!r})" for name, value in list(examples.items())[:10])
+    return Finding(
+        check,
+        False,
+        f"{len(examples):,} text column(s) look like numbers, and were read as categories: {shown}. List "
+        "quantities in data.numerical, and codes in data.categorical.",
     )

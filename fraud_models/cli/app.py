@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from fraud_models.cli import daily, scoring
 from fraud_models.cli.options import ConfigFile, Overrides
-from fraud_models.errors import TabfraudError
+from fraud_models.errors import TabfraudError, explained
 
 app = typer.Typer(
     help="Fraud models under selection bias: build the tables, train the models, compare them.",
@@ -25,13 +25,15 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the plan and a time est
 
 @app.command()
 def setup(
+    s3: Annotated[bool, Option("--s3", help="Also get the jars for s3:// paths: 690 MB.")] = False,
     ivy_settings: Annotated[Path | None, Option(help="An Ivy settings file that names a mirror.")] = None,
 ) -> None:
     """Get Java and Delta's jars. After this, nothing needs the network."""
-    from fraud_models.toolchain import delta_jars, java_home
+    from fraud_models.toolchain import java_home, spark_jars
 
     print(f"Java: {java_home()}")
-    print(f"Jars: {','.join(map(str, delta_jars(ivy_settings)))}")
+    print(f"Jars: {','.join(map(str, spark_jars(s3=s3, ivy_settings=ivy_settings)))}")
+    print(f"Jobs: {Path(__file__).parents[2] / 'spark_jobs'}")
 
 
 @app.command()
@@ -139,7 +141,7 @@ def _add_stage(name: str, description: str) -> None:
 _add_stage("prepare", "Build the cg, no_cg and unlabelled Delta tables with Spark.")
 _add_stage("tune", "Search LightGBM's settings with Ray Tune.")
 _add_stage("pretrain", "Pre-train the networks' encoders with Ray Train.")
-_add_stage("finetune", "Train the networks on the Control Group with Ray Train.")
+_add_stage("finetune", "Train the networks with Ray Train.")
 _add_stage("report", "Compare the trained models, and save the best one.")
 
 
@@ -177,5 +179,5 @@ def main() -> None:
     except (TabfraudError, OSError) as error:
         from fraud_models.cli.terminal import show_error
 
-        show_error(str(error))
+        show_error(str(explained(error) or error))
         sys.exit(getattr(error, "exit_status", 1))

@@ -3,6 +3,7 @@
 import shutil
 from datetime import date
 
+from fraud_models.bundle.manifest import CALIBRATION_FILE
 from fraud_models.cli.pipeline import Pipeline
 from fraud_models.cli.terminal import show, show_backtest
 from fraud_models.daily.backtest import pending_strategies, scored_days
@@ -10,6 +11,7 @@ from fraud_models.daily.days import BACKTEST, DAILY, Days
 from fraud_models.daily.loading import Load
 from fraud_models.daily.releases import Releases
 from fraud_models.daily.update import is_withdrawn, learn, publish, roll_back
+from fraud_models.decisions.calibration import UNCHANGED, Calibration
 from fraud_models.removal.erase import erase, listed_values
 from fraud_models.removal.purge import expire
 from fraud_models.report.publish import BACKTEST_REPORT, MODEL, publish_backtest
@@ -48,6 +50,11 @@ class DailyPipeline(Pipeline):
                 publish(self.config, releases)
             finally:
                 expire(self.config, as_of)
+        if Calibration(**releases.current().json(CALIBRATION_FILE)) == UNCHANGED:
+            show(
+                "Too few frauds have been scored yet to calibrate the model, or to judge a precision.",
+                style="yellow",
+            )
         if releases.day and releases.day < as_of:
             show(
                 f"The source has no row for the last days yet, so the model stays at {releases.day}.",

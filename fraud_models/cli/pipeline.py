@@ -2,24 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
-
-from filelock import FileLock, Timeout
 
 from fraud_models.cli.supervise import supervise
 from fraud_models.cli.terminal import show, show_results, show_verdict
 from fraud_models.config.load import load_config
 from fraud_models.config.schema import Config
-from fraud_models.errors import InputError
 from fraud_models.job import RAY_STAGES
 from fraud_models.models.plan import Plan
+from fraud_models.models.registry import MODELS, Trees
 from fraud_models.models.work import Blending, Work
 from fraud_models.report.publish import MODEL, REPORT, STUDY_REPORT, publish_report, publish_study
 from fraud_models.sources.inputs import Inputs
 from fraud_models.toolchain import cache_folder
 from fraud_models.workdir.location import Location
+from fraud_models.workdir.lock import exclusive
 from fraud_models.workdir.stage import fingerprint
 from fraud_models.workdir.tables import Tables, tables_are_current
 
@@ -30,6 +29,7 @@ class Pipeline:
     overrides: Sequence[str]
     config: Config
     study: bool = False
+    locks: list[int] = field(default_factory=list)  # held now, for the jobs to inherit
 
     @classmethod
     def open(cls, config_file: str, overrides: Sequence[str] | None, *, study: bool = False) -> Self:
@@ -43,26 +43,32 @@ class Pipeline:
         inputs = Inputs.open(self.config) if "prepare" in stages else None
         with self.exclusive():
             if inputs:
-                self.prepare(inputs)
+                self.prepare(inputs, then_train="finetune" in stages)
             if on_ray := [stage for stage in stages if stage in RAY_STAGES]:
                 self.train(on_ray)
             if "report" in stages:
                 self.report()
 
-    def prepare(self, inputs: Inputs) -> None:
+    def prepare(self, inputs: Inputs, *, then_train: bool = False) -> None:
         if tables_are_current(self.config, inputs.versions):
             show("The tables are up to date.")
         else:
             inputs.check_columns(self.config)
+            if then_train and self._asks_for_workers():  # refused now, not after Spark's minutes
+                self.start("ray_jobs.check_resources", [], "ray.log")
             self.start("spark_jobs.build_tables", [], "spark.log")
+
+    def _asks_for_workers(self) -> bool:
+        resources, models = self.config.resources, self.config.models
+        only_trees = models and all(isinstance(MODELS[name], Trees) for name in models)
+        return bool(resources.workers or resources.gpu) and not only_trees
 
     def plan(self) -> Plan:
         return (Plan.of_study if self.study else Plan.of)(self.config, Tables.open(self.config))
 
     def train(self, stages: Sequence[str]) -> None:
-        if not all(
-            isinstance(work, Blending) for work in self.plan().pending(Work)
-        ):  # the report makes those
+        # The report makes the blends.
+        if not all(isinstance(work, Blending) for work in self.plan().pending(Work)):
             self.start("ray_jobs.launch", ["--study"] * self.study + ["--stages", *stages], "ray.log")
         else:
             show("Every model is trained already.")
@@ -78,17 +84,8 @@ class Pipeline:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Refuses a second command in the same work directory. The lock goes with the process, however it ends."""
-        if self.workdir.is_file():
-            raise InputError(f"workdir is a file, {self.workdir}. Name a folder.")
-        self.logs.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.logs / "lock").acquire(timeout=0)
-        except Timeout:
-            raise InputError(
-                f"Another tabfraud command is at work in {self.workdir}. Wait for it, or use another workdir."
-            ) from None
-        with held:
+        with exclusive(self.workdir) as locks:
+            self.locks[:] = locks
             yield
 
     @property
@@ -99,4 +96,6 @@ class Pipeline:
 
     def start(self, module: str, arguments: list[str], log: str) -> None:
         settings = [f"--set={override}" for override in self.overrides]
-        supervise(module, [Location(self.config_file).uri, *settings, *arguments], self.logs / log)
+        supervise(
+            module, [Location(self.config_file).uri, *settings, *arguments], self.logs / log, self.locks
+        )

@@ -17,8 +17,8 @@ from fraud_models.job import GRACE_SECONDS, SUPERVISED
 from fraud_models.progress import Event, parse
 
 
-def supervise(module: str, arguments: Sequence[str], log_file: Path) -> None:
-    """Returns, or raises, only once the job and its engine have gone."""
+def supervise(module: str, arguments: Sequence[str], log_file: Path, locks: Sequence[int]) -> None:
+    """Returns, or raises, only once the job and its engine have gone. The job holds `locks` too."""
     log_file.parent.mkdir(parents=True, exist_ok=True)
     job = subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
@@ -27,6 +27,7 @@ def supervise(module: str, arguments: Sequence[str], log_file: Path) -> None:
         stderr=subprocess.STDOUT,
         env=os.environ | {SUPERVISED: "1"},
         start_new_session=True,  # Ctrl-C reaches us alone, and we stop the job in good order
+        pass_fds=locks,
         text=True,
         errors="replace",
     )
@@ -49,6 +50,11 @@ def supervise(module: str, arguments: Sequence[str], log_file: Path) -> None:
             os.killpg(job.pid, signal.SIGKILL)
     if job.returncode and error:
         raise (InputError if job.returncode == InputError.exit_status else TabfraudError)(error)
+    if job.returncode == -signal.SIGKILL:
+        raise TabfraudError(
+            f"{module} was killed, as happens when memory runs out. Finished work is kept, and the same "
+            "command resumes."
+        )
     if job.returncode:
         raise TabfraudError(f"{module} failed. The end of its log, {log_file}:\n{''.join(last_lines)}")
 

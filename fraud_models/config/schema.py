@@ -78,6 +78,7 @@ class Data(Section):
     scores: Texts = ()
     exclude: Texts = ()
     categorical: Texts = ()
+    numerical: Texts = ()
 
     positive: Texts = ()
     negative: Texts = ()
@@ -103,6 +104,8 @@ class Data(Section):
         declared = [{normal_word(v) for v in vs} for vs in (self.positive, self.negative, self.unknown)]
         if twice := (declared[0] & declared[1]) | ((declared[0] | declared[1]) & declared[2]):
             raise ValueError(f"{min(twice)!r} is in more than one of data.positive, negative and unknown")
+        if both := set(self.categorical) & set(self.numerical):
+            raise ValueError(f"{min(both)!r} is in both data.categorical and data.numerical")
         if self.label in (self.id, self.time, self.amount, self.control_group, self.blocked, *self.scores):
             raise ValueError(f"{self.label!r} is the label, so it can have no other role")
         if self.segment and self.segment in (self.id, self.entity):
@@ -129,12 +132,12 @@ class Data(Section):
     def named_columns(self) -> list[tuple[str, str]]:
         """(key, column) for every column that must be in the source."""
         keys = ["id", "time", "control_group", "blocked", "entity", "label_probability", "amount", "segment"]
-        keys += ["scores", "exclude", "categorical"] + ([] if self.outcomes else ["label"])
+        keys += ["scores", "exclude", "categorical", "numerical"] + ([] if self.outcomes else ["label"])
         return [(f"data.{key}", column) for key in keys for column in _listed(getattr(self, key))]
 
     def feature_columns(self, columns: list[str]) -> list[str]:
         """The amount and the segment describe the event, so they stay features. No other role does."""
-        still_features = ("data.amount", "data.segment", "data.categorical")
+        still_features = ("data.amount", "data.segment", "data.categorical", "data.numerical")
         taken = {column for key, column in self.named_columns() if key not in still_features}
         return [column for column in columns if column not in taken and column != self.label]
 
@@ -155,6 +158,7 @@ class Split(Section):
 
 class Search(Section):
     trials: Count = 100
+    max_trees: Count = 1000
 
 
 class Training(Section):

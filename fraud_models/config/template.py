@@ -37,6 +37,7 @@ _DATA_KEYS = {
     "scores": ("[vendor_score]", "existing scores to compare the models with"),
     "exclude": ("[analyst_note]", "above all, whatever is only known after the decision"),
     "categorical": ("[merchant_code]", "numbers that are codes"),
+    "numerical": ("[age]", "quantities that are stored as text"),
     "label_delay": ("30d", "younger rows count as unknown"),
 }
 _OTHER_KEYS = {

@@ -59,6 +59,10 @@ class Days:
         return Days(config, Tables(stage, stage.manifest))
 
     @property
+    def folder(self) -> str:
+        return self.tables.stage.folder.parent.name
+
+    @property
     def start(self) -> date:
         """The first day that is scored."""
         return date.fromisoformat(self.tables.manifest["start"])

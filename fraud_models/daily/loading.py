@@ -9,7 +9,7 @@ from fraud_models.daily.releases import Releases
 from fraud_models.errors import InputError
 from fraud_models.sources.inputs import Inputs
 from fraud_models.workdir.stage import Stage, fingerprint
-from fraud_models.workdir.tables import Tables
+from fraud_models.workdir.tables import FORMAT, Tables
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Load:
             raise InputError(
                 f"{stage.folder} is missing. Restore it, or delete {releases.folder} to begin anew."
             )
+        if stage.done and stage.manifest["format"] > FORMAT:
+            raise InputError(f"{stage.folder} was written by a later release. Upgrade tabfraud.")
         features = stage.manifest["features"] if releases.day else []
         if excluded := set(features) - set(config.data.feature_columns(features)):
             raise InputError(

@@ -10,7 +10,7 @@ import torch
 from scipy.special import expit
 
 from fraud_models.batch import Batch
-from fraud_models.daily.days import DAY, MAX_CELLS, Days
+from fraud_models.daily.days import BACKTEST, DAY, MAX_CELLS, Days
 from fraud_models.daily.strategies import Strategy
 from fraud_models.models.network_trainer import CHECKPOINT_FILE, ENCODER_FILE, MODEL_FILE, build_encoder
 from fraud_models.models.registry import MODELS, Network
@@ -120,7 +120,9 @@ def pretrained_encoder(days: Days) -> bytes | None:
     if not network.pretraining:
         return None
     name = fingerprint(tables.manifest["files"], tables.manifest["start"], config.daily.network, config.seed)
-    stage = Stage(tables.stage.folder / f"encoder-{name}")
+    stage = Stage(tables.stage.folder / f"encoder-{name}")  # updates keep theirs when its rows have expired
+    if days.folder == BACKTEST:
+        stage = tables.work_stage(f"encoder-{fingerprint(name, tables.fingerprint, str(config.daily.skip))}")
     if not stage.done:
         rows = days.traffic(date.min, days.start - DAY, MAX_CELLS // len(tables.transform.columns))
         assert rows

@@ -8,7 +8,7 @@ import numpy as np
 from fraud_models.batch import Batch
 from fraud_models.features.transform import FeatureTransform
 from fraud_models.trees.boosting import MODEL_FILE
-from fraud_models.trees.space import MAX_TREES, PATIENCE, lightgbm_parameters
+from fraud_models.trees.space import PATIENCE, lightgbm_parameters
 
 _SETTINGS = {
     "learning_rate": 0.05,
@@ -19,6 +19,7 @@ _SETTINGS = {
     "cat_smooth": 100.0,
     "cat_l2": 50.0,
 }
+_MAX_TREES = 1000
 _HELD_OUT = 5  # one row in this many
 
 
@@ -40,7 +41,9 @@ class TreeLearner:
         held_out[np.argsort(rows.label, kind="stable")[::_HELD_OUT]] = True
         train, valid = (data.subset(np.flatnonzero(side).tolist()) for side in (~held_out, held_out))
         stop = lgb.early_stopping(PATIENCE, verbose=False)
-        n_trees = lgb.train(parameters, train, MAX_TREES, valid_sets=[valid], callbacks=[stop]).best_iteration
+        n_trees = lgb.train(
+            parameters, train, _MAX_TREES, valid_sets=[valid], callbacks=[stop]
+        ).best_iteration
         self._booster = lgb.train(parameters, data, max(n_trees, 1))
 
     def margins(self, rows: Batch) -> np.ndarray:

@@ -3,7 +3,7 @@
 from datetime import date
 
 from fraud_models.bundle.bundle import Bundle
-from fraud_models.bundle.export import Trained, assemble
+from fraud_models.bundle.export import PLAIN_MEMBER, Trained, assemble
 from fraud_models.bundle.manifest import Contents
 from fraud_models.config.schema import Config
 from fraud_models.daily.checks import check_bundle, check_features, check_lesson
@@ -74,7 +74,7 @@ def _bundle(replay: Replay) -> Contents:
     days, files = replay.days, replay.learner.export()
     trained = Trained(
         replay.name,
-        [{"file": file, "weight": 1.0, "missing_as_zero": False} for file in files],
+        [{"file": file, **PLAIN_MEMBER} for file in files],
         files,
         replay.transfer.transform,
         held_out=replay.evidence.rows,

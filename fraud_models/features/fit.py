@@ -14,6 +14,7 @@ from fraud_models.errors import InputError
 from fraud_models.features.kinds import kind_of
 from fraud_models.features.parsing import Notation, is_text
 from fraud_models.features.transform import Categorical, FeatureTransform, Numerical, as_float32
+from fraud_models.sources.limits import check_n_categories
 
 N_QUANTILES = 1000
 N_DISTINCT_KNOTS = 100
@@ -41,9 +42,9 @@ def fit_transform(
             nan_is_null=True
         ).false_count == 0:
             left_out[name] = "it is empty in the training period"
-        elif kind == "category" or name in data.categorical:
+        elif name in data.categorical or (kind == "category" and name not in data.numerical):
             categorical.append(Categorical(name, column, fit_vocabulary(notation.categories(values))))
-        elif kind == "number":
+        elif kind == "number" or name in data.numerical:
             numerical.append(Numerical(name, column, *fit_quantiles(notation.numbers(values, name))))
         else:
             left_out[name] = "it holds times, and later rows would all lie beyond those seen in training"
@@ -51,6 +52,7 @@ def fit_transform(
         raise InputError(
             "No column is left to be a feature: each has a role, is excluded, is empty or holds times."
         )
+    check_n_categories({feature.name: len(feature.vocabulary) for feature in categorical})
     return FeatureTransform(numerical, categorical, notation), left_out
 
 

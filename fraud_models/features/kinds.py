@@ -13,6 +13,7 @@ _NUMBER_LIKE = r"^[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\s\x{a0}\x{202f}]*[%$€
 _DOTTED_CODE = (
     r"^\d+(\.\d+)*\.\d{1,2}\.\d+(\.\d+)*$|^\d+\.\d+\.\d{1,2}$|^(\d{1,3}\.){3}\d{1,2}$"  # 10.0.0.1, 4.2.0
 )
+_QUANTITY = r"^([A-Z]{3} )?[-+]?[$€£¥]?\d[\d.,]*\s?[\pL%$€£¥°]{0,7}$"  # 7, 12.5 kg, USD 3
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME_LIKE = (
     r"(?i)^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
@@ -51,3 +52,13 @@ def kind_of(column: pa.Array, notation: Notation, *, typed: bool) -> Kind:
     distinct = pc.unique(text)
     numeric = f"{NUMBER}|{_NUMBER_LIKE}"
     return "number" if share(numeric) > 0.5 or share(numeric, distinct) > 0.9 else "category"
+
+
+def number_among(column: pa.Array, notation: Notation) -> str | None:
+    """Of a column that was read as categories: one of its values, if most of them could be quantities."""
+    if not is_text(column.type):
+        return None
+    distinct = pc.unique(notation.text(column).drop_null())
+    matches = [pc.match_substring_regex(distinct, pattern) for pattern in (_QUANTITY, _DOTTED_CODE)]
+    numbers = distinct.filter(pc.and_not(*matches))
+    return pc.min(numbers).as_py() if len(numbers) > max(len(distinct) / 2, 2) else None

@@ -96,6 +96,8 @@ class Notation:
 def not_a_number(name: str, value: str) -> InputError:
     if re.search(r"\d", value) and (unit := re.search(r"[%$€£¥]", value)):
         fix = f'Set data.units: ["{unit[0]}"] to drop that sign.'
+    elif unit := re.fullmatch(r"[-+]?\d[\d.,]*\s*([^\W\d]+)|([A-Z]{3}) [-+]?\d[\d.,]*", value.strip()):
+        fix = f'Correct it, or set data.units: ["{unit[1] or unit[2]}"] to drop that unit.'
     elif re.fullmatch(r"[-+]?\d[\d.,'\s]*", value.strip()):
         fix = 'Set data.decimal to "," or "." to say which of the two marks the decimals.'
     else:

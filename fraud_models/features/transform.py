@@ -14,6 +14,7 @@ from fraud_models.errors import InputError, suggestion
 from fraud_models.features.curves import Curve, Curves
 from fraud_models.features.parsing import Notation
 
+TRANSFORM_FILE = "transform.json"
 MISSING_CODE, OTHER_CODE, FIRST_CODE = 0, 1, 2
 
 

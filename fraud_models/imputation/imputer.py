@@ -15,7 +15,7 @@ from scipy.special import expit
 from fraud_models.trees.space import PATIENCE, lightgbm_parameters
 
 N_FOLDS = 3
-_MAX_TREES = 600
+TEACHER_TREES = 600
 _SETTINGS = {
     "learning_rate": 0.1,
     "max_depth": 6,
@@ -64,7 +64,7 @@ class Imputer:
             sides = sides if len(sides[1][1]) else [sides[0]] * 2  # validation may have no such row
             fitted, stopping = (lgb.Dataset(x, y, weight=w, **options) for x, y, w in sides)  # type: ignore[arg-type]
             stop = lgb.early_stopping(PATIENCE, verbose=False)
-            return lgb.train(parameters, fitted, _MAX_TREES, valid_sets=[stopping], callbacks=[stop])
+            return lgb.train(parameters, fitted, TEACHER_TREES, valid_sets=[stopping], callbacks=[stop])
 
         def blocking_rows(rows: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             # Without the decision, a row outside the Control Group was blocked if it has no label.

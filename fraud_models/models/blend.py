@@ -1,9 +1,8 @@
 """Blends trained models, from their saved scores alone."""
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
+from fraud_models.decisions.logistic import fit_logistic
 from fraud_models.models.evaluation import choice_rows
 from fraud_models.models.plan import Plan
 from fraud_models.models.scores import read_scores, score_files
@@ -23,18 +22,11 @@ def blend_pending(plan: Plan) -> None:
 
 def blend_weights(margins: np.ndarray, label: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """A logistic regression on [B, members] log-odds, with no negative slope. The slopes are scaled to sum to 1."""
-    fraud, equal = label == 1, np.full(margins.shape[1], 1 / margins.shape[1])
-    # Frauds then count for their effective number, which is what the prior is weighed against.
-    weight = weight * (weight[fraud].sum() / np.square(weight[fraud]).sum())
-    design = np.column_stack([np.ones(len(label)), margins])
-
-    def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        log_odds, away = design @ parameters, parameters[1:] - equal
-        value = weight @ (np.logaddexp(0, log_odds) - fraud * log_odds) + _TOWARDS_EQUAL * away @ away / 2
-        return value, (weight * (expit(log_odds) - fraud)) @ design + np.append(0, _TOWARDS_EQUAL * away)
-
-    bounds = [(None, None)] + [(0, None)] * len(equal)
-    slopes = minimize(loss, np.append(0, equal), jac=True, method="L-BFGS-B", bounds=bounds).x[1:]
+    n_members = margins.shape[1]
+    equal, precision = np.full(n_members, 1 / n_members), _TOWARDS_EQUAL * np.eye(n_members)
+    slopes = fit_logistic(
+        margins, label, weight, start=np.append(0, equal), precision=precision, least_slope=0
+    )[1:]
     return slopes / slopes.sum() if slopes.any() else equal
 
 

@@ -24,7 +24,7 @@ def _timed(rows: Rows) -> Rows:
 
 def estimate_trees(tables: Tables, works: list[Work], n_cores: int) -> list[Estimate]:
     """Runs the first few trials of each search, each for at most a second or so of trees."""
-    from fraud_models.imputation.imputer import N_FOLDS
+    from fraud_models.imputation.imputer import N_FOLDS, TEACHER_TREES
     from fraud_models.trees.search import SearchRun
     from fraud_models.trees.trainer import TreeTrainer
 
@@ -46,7 +46,7 @@ def estimate_trees(tables: Tables, works: list[Work], n_cores: int) -> list[Esti
             estimates.append(Estimate("the best settings", seconds_a_trial(work.search) / n_cores))
         elif isinstance(work, Imputing):
             rows, n_fits = Rows("labelled", "train"), N_FOLDS + 1
-            like = Search(work.seed, rows, replace(rows, split="valid"), 1, False, "ours")
+            like = Search(work.seed, rows, replace(rows, split="valid"), 1, False, TEACHER_TREES, "ours")
             estimates.append(Estimate(f"{n_fits} teachers", n_fits * seconds_a_trial(like) / n_cores))
         else:
             estimates.append(Estimate("from saved scores", 0))

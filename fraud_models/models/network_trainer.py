@@ -13,7 +13,7 @@ from fraud_models.batch import Batch, fill_missing
 from fraud_models.errors import TabfraudError
 from fraud_models.features.transform import FeatureTransform
 from fraud_models.models.scores import batches_to_score, score_files
-from fraud_models.models.work import Finetuning, NetworkWork
+from fraud_models.models.work import Finetuning, NetworkWork, rows_an_epoch
 from fraud_models.networks.architecture import Architecture
 from fraud_models.networks.encoder import Encoder
 from fraud_models.networks.ft_transformer import FTTransformer
@@ -33,6 +33,7 @@ from fraud_models.workdir.tables import Tables
 CHECKPOINT_FILE = "checkpoint.safetensors"
 ENCODER_FILE = "encoder.safetensors"
 MODEL_FILE = "model.onnx"
+MAX_VALID_ROWS = 500_000
 _VALID_BATCH_ROWS = 8192
 
 
@@ -134,9 +135,15 @@ class NetworkTrainer:
             meter.finish()
 
     def _validation_batches(self, work: Finetuning) -> Callable[[], Iterator[Batch]]:
+        """Beyond MAX_VALID_ROWS, the same random ones in every epoch, so that its cost stops growing too."""
+        tables = self._tables
+        too_many = rows_an_epoch(tables, work.valid, work.genuine_share) > MAX_VALID_ROWS
+        sample = Shuffled(tables, work.valid, seed=work.seed) if too_many else None
+
         def stream() -> Iterator[Batch]:
-            rows = thinned(batches(self._tables, work.valid), work.genuine_share, [work.seed])
-            return self._filled(work, rebatch(rows, _VALID_BATCH_ROWS))
+            rows = sample.epoch(0, _VALID_BATCH_ROWS) if sample else batches(tables, work.valid)
+            kept = rebatch(thinned(rows, work.genuine_share, [work.seed]), _VALID_BATCH_ROWS)
+            return self._filled(work, islice(kept, MAX_VALID_ROWS // _VALID_BATCH_ROWS if sample else None))
 
         return stream
 

@@ -57,12 +57,15 @@ def _single(
             stage = imputing.stage(tables).name
             train, valid = (Rows("all", split, True, subset, imputed=stage) for split in ("train", "valid"))
     if isinstance(model, Trees):
+        n_trials, max_trees = config.search.trials, config.search.max_trees
         if model.imputed:
-            n_trials = math.ceil(config.search.trials / _NARROWER_SPACE)
-            return Boosting(seed, train, Search(config.seed, train, valid, n_trials, True, "ours", imputing))
+            n_trials = math.ceil(n_trials / _NARROWER_SPACE)
+            return Boosting(
+                seed, train, Search(config.seed, train, valid, n_trials, True, max_trees, "ours", imputing)
+            )
         train = rows_of(tables, model.rows, "train", weighted=model.weighted, subset=subset)
         prunes = not config.paper and count(tables, train) >= MIN_ROWS_TO_PRUNE
-        return Boosting(seed, train, Search(config.seed, train, valid, config.search.trials, prunes))
+        return Boosting(seed, train, Search(config.seed, train, valid, n_trials, prunes, max_trees))
 
     paper = config.paper and not model.imputed
     share = (

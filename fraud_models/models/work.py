@@ -41,6 +41,7 @@ class Search(Work):
     valid: Rows
     n_trials: int
     prunes: bool
+    max_trees: int
     space: Space = "paper"
     imputing: Imputing | None = None
 

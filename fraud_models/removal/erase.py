@@ -32,7 +32,7 @@ class Erasure:
     n_not_found: int = 0  # of the given values
     models: dict[Location, bool] = field(
         default_factory=dict
-    )  # True where it did learn from one, False may have
+    )  # True: it learned from one. False: it may have
 
     def note(self, owner: str, rows: pa.Table) -> None:
         self.ids |= set(_id_texts(rows).to_pylist())
@@ -82,9 +82,9 @@ def erase(config: Config, ids: Sequence[str], entities: Sequence[str]) -> Erasur
         not each & erasure.entities for each in hashes.values()
     )
     for folder, lineage in _bundles(workdir):
-        learned = erasure.taught(lineage)
+        learned = bool(lineage) and erasure.taught(lineage)
         # An entity may also have had rows that expired.
-        if learned or erasure.n_not_found or (given["entity"] and config.daily.retention):
+        if learned or not lineage or erasure.n_not_found or (given["entity"] and config.daily.retention):
             erasure.models[folder] = learned
     return erasure
 
@@ -129,4 +129,7 @@ def _bundles(workdir: Location) -> Iterator[tuple[Location, dict]]:
         *(f for owner in owners for f in owner.folders() if f.name.startswith(MODEL)),
     ]:
         if (folder / MANIFEST).is_file():
-            yield folder, Contents.read(folder).manifest["lineage"]
+            try:
+                yield folder, Contents.read(folder).manifest["lineage"]
+            except InputError:  # a damaged bundle cannot say what it learned from
+                yield folder, {}

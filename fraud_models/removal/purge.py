@@ -1,30 +1,21 @@
 """Removes chosen rows from every copy that the work directory holds, down to the bytes."""
 
-import json
-import time
-import uuid
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from deltalake import DeltaTable
-from deltalake.transaction import AddAction, RemoveAction
 
 from fraud_models.config.schema import Config
 from fraud_models.daily.days import BACKTEST, DAILY, days_stage, midnight
+from fraud_models.removal.stored_table import Choice, StoredTable
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
-from fraud_models.workdir.tables import TABLES, data_files
+from fraud_models.workdir.tables import TABLES
 
 OWNERS = ("", BACKTEST, DAILY)  # the folders of the work directory that hold tables
-COLUMNS = ["id", "label", "split", "_entity", "_time"]
-Choice = Callable[[pa.Table], pa.ChunkedArray]  # from COLUMNS to which rows must go
-Witness = Callable[[str, pa.Table], None]  # sees the COLUMNS of rows that go, and their owner's folder
+Witness = Callable[[str, pa.Table], None]  # sees the rows that go, and their owner's folder
 
 
 def expire(config: Config, as_of: date) -> None:
@@ -38,7 +29,7 @@ def expire(config: Config, as_of: date) -> None:
         )
     elif (stage := days_stage(config, DAILY)).done:
         for name, version in stage.manifest["versions"].items():
-            if (table := _Table(stage.folder / name)).version() == version:
+            if (table := StoredTable(stage.folder / name)).version() == version:
                 table.vacuum()
 
 
@@ -48,7 +39,7 @@ def purge(workdir: Location, chosen: Choice, witness: Witness = lambda owner, ro
     for owner in OWNERS:
         folder = workdir / owner
         (folder / "tables/scratch").delete()
-        tables = {name: _Table(folder / f"tables/{name}") for name in TABLES}
+        tables = {name: StoredTable(folder / f"tables/{name}") for name in TABLES}
         counts = {name: table.search(chosen, partial(witness, owner)) for name, table in tables.items()}
         stage, touched = Stage(folder / "tables"), any(table.holding for table in tables.values())
         if touched and owner != DAILY:
@@ -72,83 +63,3 @@ def _forget_training(folder: Location, tables: Stage) -> None:
     for stage in (folder / "stages").folders():
         if not stage.name.startswith("report-"):
             stage.delete()
-
-
-@dataclass
-class _Table:
-    folder: Location
-
-    def __post_init__(self) -> None:
-        self._delta = DeltaTable(self.folder.uri) if DeltaTable.is_deltatable(self.folder.uri) else None
-        self._live = (
-            {file: split for split, file in data_files(self.folder, self._delta)} if self._delta else {}
-        )
-        self.holding: list[Location] = []  # the files with a chosen row, also those of earlier versions
-
-    def search(self, chosen: Choice, witness: Callable[[pa.Table], None]) -> dict[str, dict[str, int]]:
-        """Returns each split's counts as they will be."""
-        counts: dict[str, dict[str, int]] = defaultdict(lambda: {"rows": 0, "frauds": 0})
-        for file in self._stored():
-            if not file.name.endswith(".parquet"):
-                if not file.name.endswith(".crc"):
-                    self.holding.append(file)  # a draft that a killed command left
-                continue
-            try:
-                rows = pq.read_table(file.path, filesystem=file.fs, columns=COLUMNS, partitioning=None)
-            except pa.ArrowInvalid:
-                if file in self._live:
-                    raise
-                self.holding.append(file)  # half written, so it cannot be searched
-                continue
-            going = chosen(rows)
-            if pc.any(going).as_py():
-                self.holding.append(file)
-                witness(rows.filter(going))
-            if file in self._live and len(label := rows["label"].filter(pc.invert(going))):
-                counts[self._live[file]]["rows"] += len(label)
-                counts[self._live[file]]["frauds"] += pc.sum(label).as_py() or 0
-        return dict(counts)
-
-    def rewrite(self, chosen: Choice) -> None:
-        """File by file, which keeps each to one split and in order. A DELETE would log the ids in its condition."""
-        actions: list[AddAction | RemoveAction] = []
-        now = int(time.time() * 1000)
-        for file in (file for file in self.holding if file in self._live):
-            rows = pq.read_table(
-                file.path, filesystem=file.fs, partitioning=None, coerce_int96_timestamp_unit="us"
-            )
-            actions.append(RemoveAction(path=file.name, data_change=True, deletion_timestamp=now))
-            if len(rows := rows.filter(pc.invert(chosen(rows)))):
-                # The name begins as the old one did, because names give the files' order.
-                new = self.folder / f"{'-'.join(file.name.split('-')[:2])}-{uuid.uuid4()}.parquet"
-                with new.replacing() as stream:
-                    pq.write_table(rows, stream, use_deprecated_int96_timestamps=True)  # as Spark does
-                split = {"split": self._live[file]}
-                stats = {
-                    "numRecords": len(rows),
-                    "minValues": split,
-                    "maxValues": split,
-                    "nullCount": {"split": 0},
-                }
-                actions.append(AddAction(new.name, new.files()[0].size, {}, now, True, json.dumps(stats)))
-        if self._delta and actions:
-            self._delta.create_write_transaction(actions, "append", self._delta.schema())
-            self._delta.update_incremental()
-
-    def version(self) -> int | None:
-        return self._delta.version() if self._delta else None
-
-    def vacuum(self) -> None:
-        """Unlike VACUUM, it also takes hidden and half-written files."""
-        live = (
-            {file.name for _, file in data_files(self.folder, self._delta, empty=True)}
-            if self._delta
-            else set()
-        )
-        for file in self._stored():
-            if file.name not in live:
-                file.delete()
-
-    def _stored(self) -> list[Location]:
-        paths = (info.path.removeprefix(f"{self.folder.path}/") for info in self.folder.files())
-        return [self.folder / path for path in paths if not path.startswith("_delta_log/")]

@@ -8,7 +8,6 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -39,7 +38,7 @@ def chart(drawn: list[str], width: float, height: float) -> Iterator[Axes]:
     drawn.append(text.getvalue()[text.getvalue().index("<svg") :])
 
 
-def _line(index: int) -> dict[str, Any]:
+def line_style(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": "-" if index < len(_COLOURS) else "--"}
 
 
@@ -47,8 +46,8 @@ def differences(entries: list[dict[str, Any]], baseline: str) -> str:
     drawn: list[str] = []
     with chart(drawn, 7.5, 0.8 + 0.3 * len(entries)) as axes:
         for row, entry in enumerate(entries):
-            axes.plot(entry["difference_interval"], [row, row], color=_line(row)["color"], linewidth=2)
-            axes.plot(entry["difference"], row, "o", color=_line(row)["color"])
+            axes.plot(entry["difference_interval"], [row, row], color=line_style(row)["color"], linewidth=2)
+            axes.plot(entry["difference"], row, "o", color=line_style(row)["color"])
         axes.axvline(0, color="#555555", linewidth=1)
         axes.set_yticks(range(len(entries)), [entry["name"] for entry in entries])
         axes.set(ylim=(len(entries) - 0.5, -0.5), xlabel=f"Test AP minus {baseline}'s, with its 95% interval")
@@ -61,7 +60,11 @@ def precision_recall(entries: list[dict[str, Any]], fraud_rate: float) -> str:
         for index, entry in enumerate(entries):
             recall, precision = entry["curve"]["recall"], entry["curve"]["precision"]
             axes.step(
-                [0, *recall], [precision[0], *precision], where="pre", label=entry["name"], **_line(index)
+                [0, *recall],
+                [precision[0], *precision],
+                where="pre",
+                label=entry["name"],
+                **line_style(index),
             )
         axes.axhline(fraud_rate, color="#888888", linestyle=":", label="guessing")
         axes.set(xlim=(0, 1), ylim=(0, 1.02), xlabel="Recall: share of frauds caught", ylabel="Precision")
@@ -82,58 +85,11 @@ def history(title: str, runs: list[list[dict[str, float]]]) -> str:
                     label=_MEASURES.get(measure, measure) if number == 0 else None,
                     marker="." if len(run) < 15 else None,
                     linewidth=1,
-                    **_line(index),
+                    **line_style(index),
                 )
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         axes.set(title=title, xlabel=step)
         axes.legend()
-    return drawn[0]
-
-
-def daily_curves(strategies: list[dict[str, Any]], metric: str, title: str) -> str:
-    """Each strategy's days faintly, and the mean of its last seven."""
-    drawn: list[str] = []
-    with chart(drawn, 7.5, 3.4) as axes:
-        for index, strategy in enumerate(strategies):
-            days = [day for day in strategy["days"] if day[metric] is not None]
-            dates, values = (
-                np.array([day["date"] for day in days], "datetime64[D]"),
-                np.array([d[metric] for d in days]),
-            )
-            week = [values[(dates > day - 7) & (dates <= day)].mean() for day in dates]
-            axes.plot(dates, values, ".", markersize=2, alpha=0.4, color=_line(index)["color"])
-            axes.plot(dates, week, linewidth=1.3, label=strategy["name"], **_line(index))
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
-        axes.set(ylabel=title)
-        axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
-    return drawn[0]
-
-
-def critical_difference(test: dict[str, Any]) -> str:
-    """Mean ranks. A bar joins strategies that Nemenyi's test cannot tell apart."""
-    drawn: list[str] = []
-    names = sorted(test["mean_ranks"], key=test["mean_ranks"].get)
-    ranks, reach = np.array([test["mean_ranks"][name] for name in names]), test["critical_difference"]
-    ends = ranks.searchsorted(ranks + reach, "right") - 1
-    groups = [(first, last) for first, last in enumerate(ends) if last > first and last not in ends[:first]]
-    with chart(drawn, 7.5, 1.2 + 0.25 * (len(names) + len(groups))) as axes:
-        for row, (first, last) in enumerate(groups, 1):
-            axes.plot([ranks[first] - 0.03, ranks[last] + 0.03], [row, row], color="#222222", linewidth=3)
-        for row, (name, rank) in enumerate(zip(names, ranks, strict=True)):
-            depth = len(groups) + len(names) - row
-            axes.plot([rank, rank], [0, depth], color=_line(row)["color"], linewidth=1)
-            axes.annotate(
-                f"{name} ({rank:.1f})", (rank, depth), (3, 0), textcoords="offset points", va="center"
-            )
-        axes.set(xlim=(0.9, len(names) + 0.9), ylim=(len(groups) + len(names) + 0.7, 0), yticks=[])
-        axes.set(
-            xticks=range(1, len(names) + 1),
-            title=f"Mean rank, 1 best; the critical difference is {reach:.2f}",
-        )
-        axes.xaxis.tick_top()
-        axes.grid(False)
-        axes.spines[["left", "bottom"]].set_visible(False)
-        axes.spines["top"].set_visible(True)
     return drawn[0]
 
 
@@ -144,8 +100,10 @@ def ap_by_share(models: list[dict[str, Any]], baseline: str, target: float) -> s
             share, ap, sd = (
                 np.array([p[key] for p in model["points"]]) for key in ("share", "test_ap", "test_ap_sd")
             )
-            axes.plot(share, ap, marker="o", markersize=4, label=model["name"], **_line(index))
-            axes.fill_between(share, ap - sd, ap + sd, color=_line(index)["color"], alpha=0.15, linewidth=0)
+            axes.plot(share, ap, marker="o", markersize=4, label=model["name"], **line_style(index))
+            axes.fill_between(
+                share, ap - sd, ap + sd, color=line_style(index)["color"], alpha=0.15, linewidth=0
+            )
         axes.axhline(target, color="#555555", linestyle="--", linewidth=1, label=f"{baseline} on all of it")
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.set(xlim=(0, 1.02), xlabel="Share of the Control Group", ylabel="Test AP")

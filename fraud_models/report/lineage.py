@@ -3,14 +3,8 @@
 from typing import Any
 
 from fraud_models.config.schema import Config
-from fraud_models.workdir.stage import code_version
 from fraud_models.workdir.tables import Tables
 
 
 def lineage(config: Config, tables: Tables) -> dict[str, Any]:
-    return {
-        "code": code_version(),
-        "sources": tables.manifest["sources"],
-        "table_versions": tables.manifest["versions"],
-        "settings": config.model_dump(mode="json", exclude={"resources"}),
-    }
+    return tables.lineage | {"settings": config.model_dump(mode="json", exclude={"resources"})}

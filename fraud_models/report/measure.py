@@ -1,6 +1,7 @@
 """From saved scores to figures: the choice on validation, then the comparison on test."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,11 +39,11 @@ class Evaluation:
         extra += [column for column, name in (("_segment", data.segment), ("_amount", data.amount)) if name]
         return Evaluation(plan, split, read_columns(plan.tables, scored_rows(plan.tables)[split], extra))
 
-    @property
+    @cached_property
     def label(self) -> np.ndarray:
         return self.columns["label"].to_numpy()
 
-    @property
+    @cached_property
     def weight(self) -> np.ndarray:
         return self.columns["weight"].to_numpy()
 
@@ -74,7 +75,8 @@ class Evaluation:
 
     def ap(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> list[float]:
         """For each seed's scores."""
-        return [average_precision(self.label[rows], score[rows], self.weight[rows]) for score in scores]
+        weight = self.weight[rows] if scored_rows(self.plan.tables)[self.split].weighted else None
+        return [average_precision(self.label[rows], score[rows], weight) for score in scores]
 
 
 def recommend(valid_ap: dict[str, float]) -> str:
@@ -84,7 +86,7 @@ def recommend(valid_ap: dict[str, float]) -> str:
 
 
 def compare(test: Evaluation, scores: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
-    entity = np.unique(test.columns["_entity"].to_numpy(), return_inverse=True)[1]
+    entity = test.columns["_entity"].to_numpy()
     comparisons = paired_bootstrap(
         test.label,
         scores,

@@ -5,7 +5,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fraud_models.report import charts, decision_charts
+from fraud_models.report import backtest_charts, charts, decision_charts
 from fraud_models.report.verdict import is_clear
 
 
@@ -27,6 +27,6 @@ def render(template: str, results: dict[str, Any]) -> bytes:
     environment.tests["clear"] = is_clear
     return (
         environment.get_template(template)
-        .render(results, charts=charts, decision_charts=decision_charts)
+        .render(results, charts=charts, backtest_charts=backtest_charts, decision_charts=decision_charts)
         .encode()
     )

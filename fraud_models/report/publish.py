@@ -8,6 +8,7 @@ from fraud_models.config.schema import Config
 from fraud_models.daily.days import Days
 from fraud_models.errors import InputError, suggestion
 from fraud_models.models.plan import Plan
+from fraud_models.report.lineage import lineage
 from fraud_models.workdir.location import Location, to_json
 from fraud_models.workdir.stage import Stage, fingerprint
 
@@ -49,7 +50,7 @@ def publish_model(plan: Plan, model: str, folder: Location) -> None:
 
 
 def _stage(plan: Plan) -> Stage:
-    name = fingerprint(plan.tables.fingerprint, plan.tables.manifest["versions"], plan.config)
+    name = fingerprint(plan.tables.fingerprint, lineage(plan.config, plan.tables))
     return Stage(Location(plan.config.workdir) / f"stages/report-{name}")
 
 

@@ -41,7 +41,7 @@ def gather(plan: Plan) -> tuple[dict[str, Any], Contents]:
         for name, measured in compare(test, scores).items()
     }
     fits = {name: [fit for fit in plan.fits if fit.model == name] for name in plan.models}
-    best = {name: best_fit(valid, name) for name in plan.models}
+    best = {name: fits[name][np.argmax(valid_ap[name])] for name in plan.models}
     recommended = recommend({name: figures[name]["valid_ap"] for name in plan.models})
     bundle = make_bundle(plan, best[recommended])
     transform = plan.tables.transform

@@ -6,11 +6,12 @@ and never makes a lenient reader drop the rows above it.
 
 import csv
 import io
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import reduce
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -37,15 +38,11 @@ def read_delimited(file: Location, encoding: str, *, keep_empty: bool = False) -
 
     A row of separators alone is a blank row, unless `keep_empty` makes it one whose values are all missing.
     """
-    with _explained(file, encoding), io.TextIOWrapper(file.fs.open_input_stream(file.path), encoding) as text:
-        head = [line.removeprefix("\ufeff") for line in islice(text, _HEAD_LINES)]
-        layouts = [layout for separator in _SEPARATORS if (layout := _layout(head, separator))]
-    if not layouts:
-        raise InputError(f"{file} is empty. It needs a header row and the data.")
-    layout = max(layouts, key=lambda x: (len(x.header) > 1, x.consistent, -x.n_lines, len(x.header)))
-    named = {
-        str(i): name for i, name in enumerate(layout.header) if name
-    }  # not an index, nor a trailing separator
+    with _explained(file, encoding), _lines(file, encoding, "strict") as text:
+        head = list(islice(text, _HEAD_LINES))
+        layout = _best_layout(head, file)
+    # A column without a name is an index, or comes from a trailing separator.
+    named = {str(i): name for i, name in enumerate(layout.header) if name}
     schema = pa.schema([(name, pa.string()) for name in named.values()])
 
     def rows() -> Iterator[pa.RecordBatch]:
@@ -77,6 +74,22 @@ def read_delimited(file: Location, encoding: str, *, keep_empty: bool = False) -
     )
 
 
+def _lines(file: Location, encoding: str, errors: str) -> io.TextIOWrapper:
+    return io.TextIOWrapper(file.fs.open_input_stream(file.path), encoding, errors)
+
+
+def _best_layout(head: list[str], file: Location) -> _Layout:
+    if "\x00" in "".join(line[:30] for line in head[:2]):
+        raise InputError(
+            f"{file} is not a text file in this encoding. If it is a workbook, export it as CSV. If it was saved "
+            "as Unicode text, set data.encoding: utf-16."
+        )
+    head = [line.removeprefix("\ufeff") for line in head]
+    if not (layouts := [layout for separator in _SEPARATORS if (layout := _layout(head, separator))]):
+        raise InputError(f"{file} is empty. It needs a header row and the data.")
+    return max(layouts, key=lambda x: (len(x.header) > 1, x.consistent, -x.n_lines, len(x.header)))
+
+
 def _layout(head: list[str], separator: str) -> _Layout | None:
     """The header is the first row that fills more than half as many cells as the fullest: a title does not."""
     reader = csv.reader(head, delimiter=separator)
@@ -105,6 +118,7 @@ def _refuse_swallowed_rows(batch: pa.RecordBatch, layout: _Layout, file: Locatio
 
 @contextmanager
 def _explained(file: Location, encoding: str) -> Iterator[None]:
+    csv.field_size_limit(max(csv.field_size_limit(), _BLOCK_BYTES))
     try:
         yield
     except LookupError:
@@ -113,7 +127,23 @@ def _explained(file: Location, encoding: str) -> Iterator[None]:
         ) from None
     except (UnicodeError, pa.ArrowInvalid, csv.Error) as error:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            fix = f"It is not {encoding} text. Set data.encoding or, if it is a workbook, export it as CSV."
-        else:
-            fix = "Every row needs as many fields as the header."
+            raise InputError(
+                f"{file} is not {encoding} text{_first_undecodable(file, encoding)}. Set data.encoding, such as "
+                "cp1252 for Excel on Windows, or save the file as UTF-8."
+            ) from None
+        fix = "Every row needs as many fields as the header."
+        if re.search("straddl|field limit", str(error)):
+            fix = f"A row is longer than the limit of {_BLOCK_BYTES // 2**20} MB, or a quote is never closed."
         raise InputError(f"Cannot read {file} as CSV. {fix} The reader said: {str(error)[:300]}") from None
+
+
+def _first_undecodable(file: Location, encoding: str) -> str:
+    """Words that name its column and its value."""
+    with suppress(UnicodeError, csv.Error), _lines(file, encoding, "replace") as text:
+        head = list(islice(text, _HEAD_LINES))
+        layout = _best_layout(head, file)
+        for row in csv.reader(chain(head, text), delimiter=layout.separator):
+            for name, cell in zip(layout.header, row, strict=False):
+                if "\N{REPLACEMENT CHARACTER}" in cell:
+                    return f": column {name!r} holds {cell[:60]!r}"
+    return ""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
+from fraud_models.sources.limits import check_n_features
 from fraud_models.sources.source import Source
 from fraud_models.workdir.location import Location
 
@@ -26,12 +27,17 @@ class Inputs:
         return inputs
 
     @property
+    def locations(self) -> list[Location]:
+        return [source.location for source in (self.traffic, self.outcomes) if source]
+
+    @property
     def versions(self) -> dict[str, str]:
         return {source.location.uri: source.version for source in (self.traffic, self.outcomes) if source}
 
     def check_columns(self, config: Config) -> None:
         data = config.data
         self.traffic.require(data.named_columns())
+        check_n_features(data.feature_columns(self.traffic.names))
         if self.outcomes and data.outcomes and data.id:
             keys = {
                 "data.id": data.id,

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
 
 from fraud_models.errors import InputError, suggestion
 from fraud_models.sources.delimited import read_delimited
+from fraud_models.workdir.delta import is_delta, open_delta
 from fraud_models.workdir.location import Location
 
 Format = Literal["delta", "parquet", "csv"]
@@ -36,7 +38,7 @@ class Source:
     def open(uri: str, encoding: str = "utf-8") -> "Source":
         location = Location(uri)
         if location.is_folder():
-            return Source(location, "delta" if (location / "_delta_log").is_folder() else "parquet", encoding)
+            return Source(location, "delta" if is_delta(location) else "parquet", encoding)
         if not location.is_file():
             raise InputError(f"There is no file or folder at {location}. Check the path.")
         if file_format := format_of(location.name):
@@ -49,16 +51,19 @@ class Source:
     @cached_property
     def delta(self) -> Any:
         """Opened once, so that every later read sees the same version."""
-        from deltalake import DeltaTable
-
         with self._reading():
-            return DeltaTable(self.location.uri)
+            return open_delta(self.location)
 
     @cached_property
     def version(self) -> str:
         if self.format == "delta":
             return f"Delta version {self.delta.version()} of table {self.delta.metadata().id}"
-        files = [(info.path, info.size, info.mtime_ns) for info in self.location.files()]
+        # A copy or an archive can put the old modification time on new content, but not the time of change.
+        local = self.location.is_local
+        files = [
+            (info.path, info.size, Path(info.path).stat().st_ctime_ns if local else info.mtime_ns)
+            for info in self.location.files()
+        ]
         digest = hashlib.sha256(repr(files).encode()).hexdigest()[:16]
         return f"{sum(size for _, size, _ in files):,} bytes, listing {digest}"
 

@@ -18,8 +18,3 @@ class State:
     optimizer: dict[str, Tensor]
     average: dict[str, Tensor]  # empty if the schedule keeps none
     best: dict[str, Tensor]  # what the run would return if it ended here
-
-    @property
-    def epoch(self) -> int:
-        """The number of finished epochs."""
-        return len(self.history)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import count, islice
 
 import lightgbm as lgb
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from fraud_models.batch import Batch
 from fraud_models.metrics.ranking import average_precision
 from fraud_models.trees.binning import Binned
-from fraud_models.trees.space import MAX_TREES, PATIENCE, Settings, badness, lightgbm_parameters
+from fraud_models.trees.space import PATIENCE, Settings, badness, lightgbm_parameters
 
 MODEL_FILE = "model.txt"
 
@@ -18,9 +18,7 @@ MODEL_FILE = "model.txt"
 @dataclass
 class Boosted:
     booster: lgb.Booster
-    history: list[dict[str, float]] = field(
-        default_factory=list
-    )  # `valid_ap` or `valid_loss`, after each round
+    history: list[dict[str, float]] = field(default_factory=list)  # each round's `valid_ap` or `valid_loss`
     best_round: int = 0
     n_trees: int = 0  # at the best round. A round whose sample allows no split adds no tree
 
@@ -36,9 +34,7 @@ class Boosted:
         return self.booster.model_to_string(num_iteration=self.n_trees)
 
 
-def boost(
-    data: Binned, settings: Settings, *, seed: int, n_threads: int, max_trees: int = MAX_TREES
-) -> Boosted:
+def boost(data: Binned, settings: Settings, *, seed: int, n_threads: int, max_trees: int) -> Boosted:
     """Settings under which no tree can split give a constant model, which simply loses."""
     *_, fit = islice(grow(data, settings, seed, n_threads), max_trees)
     return fit
@@ -56,7 +52,7 @@ def grow(data: Binned, settings: Settings, seed: int, n_threads: int) -> Iterato
         return "ap", average_precision(fraud, score, weight), True  # type: ignore[arg-type]
 
     fit = Boosted(booster)
-    for round_ in range(MAX_TREES):
+    for round_ in count():
         booster.update()
         by_ap = data.space == "paper"
         fit.history.append(

@@ -5,10 +5,12 @@ best to their end. A rung is ranked once all of it has finished, so the order of
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from fraud_models.models.work import Search
-from fraud_models.trees.space import MAX_TREES, Settings, badness, draw_settings
+from fraud_models.trees.space import Settings, badness, draw_settings
 from fraud_models.workdir.tables import Tables
 
 # Each rung's share of the trials, and how far they get: trees times learning rate, so a slow start is no loss.
@@ -31,10 +33,11 @@ class SearchRun:
     def __init__(self, search: Search, tables: Tables) -> None:
         self._search, self.stage = search, search.stage(tables)
         self._folder = self.stage.folder / "trials"
-        files = [self._folder / file.base_name for file in self._folder.files() if file.extension == "json"]
-        self._results = {
-            (result["rung"], result["number"]): result for result in (f.read_json() for f in files)
-        }
+        self._results: dict[tuple[int, int], dict[str, Any]] = {}
+        for file in self._folder.files():
+            with suppress(ValueError, KeyError, TypeError):  # a damaged record's trial is simply run again
+                result = (self._folder / file.base_name).read_json()
+                self._results[result["rung"], result["number"]] = result
         prunes = search.prunes and search.n_trials > 2 * _MIN_SURVIVORS
         self._rungs = [
             (min(max(round(share * search.n_trials), _MIN_SURVIVORS), search.n_trials), reach)
@@ -70,4 +73,5 @@ class SearchRun:
 
     def _trial(self, number: int, rung: int, reach: float) -> Trial:
         settings = draw_settings(self._search.seed, number, self._search.space)
-        return Trial(number, rung, settings, math.ceil(min(reach / settings["learning_rate"], MAX_TREES)))
+        max_trees = min(reach / settings["learning_rate"], self._search.max_trees)
+        return Trial(number, rung, settings, math.ceil(max_trees))

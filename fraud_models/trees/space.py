@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-MAX_TREES = 1000
 PATIENCE = 25
 
 Settings = dict[str, Any]
@@ -54,12 +53,11 @@ def lightgbm_parameters(
 ) -> dict[str, Any]:
     return {
         **settings,
-        "objective": "binary"
-        if space == "paper"
-        else "cross_entropy",  # the same loss, but it takes soft labels
+        "objective": "binary" if space == "paper" else "cross_entropy",  # the same, but for soft labels
         "max_bin": MAX_BINS[space],
         "bagging_freq": 1,  # or bagging_fraction does nothing
         "num_leaves": 2 ** settings["max_depth"],  # or every depth above 4 stops at 31 leaves
+        "histogram_pool_size": 512,  # MB. Or every possible leaf gets one: 1.7 GB for 100 features
         "seed": seed,
         "num_threads": n_threads,
         "deterministic": True,

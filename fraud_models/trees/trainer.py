@@ -2,6 +2,7 @@
 
 import time
 from functools import lru_cache
+from itertools import islice
 
 from fraud_models.models.scores import batches_to_score, score_files
 from fraud_models.models.work import Boosting, Search
@@ -39,11 +40,10 @@ class TreeTrainer:
         data, seconds = self._binned(search), 0.0
         for number in range(n_trials):
             start = time.perf_counter()
-            for n_trees, _ in enumerate(
-                grow(data, draw_settings(search.seed, number, search.space), search.seed, self._n_threads), 1
-            ):
+            fits = grow(data, draw_settings(search.seed, number, search.space), search.seed, self._n_threads)
+            for n_trees, _ in enumerate(islice(fits, search.max_trees), 1):
                 if (elapsed := time.perf_counter() - start) > seconds_each:
-                    elapsed *= max(_USUAL_TREES / n_trees, 1)
+                    elapsed *= max(min(_USUAL_TREES, search.max_trees) / n_trees, 1)
                     break
             seconds += elapsed
         return seconds / n_trials
@@ -51,7 +51,8 @@ class TreeTrainer:
     def fit(self, work: Boosting) -> Boosted:
         """Trains one seed of the finished search's best settings, and commits it with its scores."""
         settings = work.search.stage(self._tables).manifest["best"]["settings"]
-        fit = boost(self._binned(work.search), settings, seed=work.seed, n_threads=self._n_threads)
+        data, max_trees = self._binned(work.search), work.search.max_trees
+        fit = boost(data, settings, seed=work.seed, n_threads=self._n_threads, max_trees=max_trees)
         margins = {
             split: [fit.margins(batch, n_threads=self._n_threads) for batch in batches]
             for split, batches in batches_to_score(self._tables).items()

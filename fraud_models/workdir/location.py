@@ -2,6 +2,9 @@
 
 import json
 import os
+import posixpath
+import re
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlparse
 
+import pyarrow as pa
 from pyarrow import fs as arrow_fs
 
 from fraud_models.errors import InputError
@@ -24,6 +28,17 @@ def _file_system(root: str) -> arrow_fs.FileSystem:
         raise InputError(f"Cannot use the address {root}: {error}") from None
 
 
+def _plain(uri: str) -> str:
+    """Addresses are printed and saved in manifests, so one that holds a secret is refused, and not shown."""
+    scheme, _, rest = uri.partition("://")
+    if re.match(r"[^/]*:.*@", rest) or re.search(r"\?\w[\w-]*=", rest):
+        raise InputError(
+            f"A {scheme}:// address holds credentials or options. Give the bucket and the path alone, and the "
+            "rest in the environment or a profile, as in AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL."
+        )
+    return f"{re.sub('^s3a$', 's3', scheme)}://{posixpath.normpath(rest)}"
+
+
 @dataclass(frozen=True, init=False)
 class Location:
     uri: str  # an absolute path, or scheme://bucket/key
@@ -32,7 +47,7 @@ class Location:
         uri = os.fspath(uri)
         if uri.startswith("file://"):
             uri = unquote(urlparse(uri).path)
-        uri = uri.rstrip("/") if "://" in uri else str(Path(uri).expanduser().resolve())
+        uri = _plain(uri) if "://" in uri else str(Path(uri).expanduser().resolve())
         object.__setattr__(self, "uri", uri)
 
     def __str__(self) -> str:
@@ -44,6 +59,10 @@ class Location:
     @property
     def is_local(self) -> bool:
         return "://" not in self.uri
+
+    @property
+    def is_on_s3(self) -> bool:
+        return self.uri.startswith("s3://")
 
     @property
     def fs(self) -> arrow_fs.FileSystem:
@@ -93,16 +112,20 @@ class Location:
     @contextmanager
     def replacing(self) -> Iterator[Any]:
         """A stream for the new content. Readers see the old content or all of the new, never a part."""
-        draft = self.parent / f".draft-{uuid.uuid4().hex}"
-        if self.is_local:
-            self.fs.create_dir(self.parent.path)
+        # An object store cannot rename, but it shows an upload only once that is whole.
+        folder = self.parent.path if self.is_local else tempfile.gettempdir()
+        draft = Path(folder, f".draft-{uuid.uuid4().hex}")
+        draft.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with self.fs.open_output_stream(draft.path, compression=None) as stream:
+            draft.touch(0o666 if self.is_local else 0o600)
+            with pa.OSFile(str(draft), "wb") as stream:
                 yield stream
-            self.fs.move(draft.path, self.path)
-        except BaseException:
-            draft.delete()
-            raise
+            if self.is_local:
+                draft.replace(self.path)
+            else:
+                arrow_fs.copy_files(str(draft), self.path, destination_filesystem=self.fs)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def read_json(self) -> Any:
         return json.loads(self.read())

@@ -15,6 +15,7 @@ from fraud_models.errors import InputError
 from fraud_models.workdir.location import Location
 
 MANIFEST = "manifest.json"
+_SOURCE = (".py", ".j2", ".css")
 
 
 @cache
@@ -23,7 +24,7 @@ def code_version() -> str:
     root = Path(__file__).parents[2]
     digest = hashlib.sha256()
     for package in ("fraud_models", "spark_jobs", "ray_jobs"):
-        for file in sorted((root / package).rglob("*.py")):
+        for file in sorted(file for file in (root / package).rglob("*") if file.suffix in _SOURCE):
             digest.update(file.read_bytes())
     return f"{version('tabfraud')}+{digest.hexdigest()[:12]}"
 

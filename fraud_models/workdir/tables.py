@@ -7,14 +7,14 @@ from typing import Any
 
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
-from fraud_models.features.transform import FeatureTransform
+from fraud_models.features.transform import TRANSFORM_FILE, FeatureTransform
+from fraud_models.workdir.delta import data_files, is_delta, open_delta
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage, code_version, fingerprint
 
 FORMAT = 1
 TABLES = ("cg", "no_cg", "unlabelled")
 SPLITS = ("train", "valid", "test")
-TRANSFORM_FILE = "transform.json"
 
 
 def tables_stage(config: Config) -> Stage:
@@ -30,14 +30,6 @@ def tables_are_current(config: Config, source_versions: dict[str, str]) -> bool:
     return Tables.are_current(tables_stage(config), settings_fingerprint(config), source_versions)
 
 
-def data_files(folder: Location, delta: Any, *, empty: bool = False) -> list[tuple[str, Location]]:
-    """Each data file of a Delta table's version, after the one split that it holds, in `_key` order."""
-    import pyarrow as pa
-
-    added = sorted(pa.table(delta.get_add_actions(flatten=True)).to_pylist(), key=lambda a: a["path"])
-    return [(file.get("min.split"), folder / file["path"]) for file in added if empty or file["num_records"]]
-
-
 @dataclass(frozen=True)
 class Tables:
     stage: Stage
@@ -49,7 +41,7 @@ class Tables:
             stage.done
             and stage.manifest["settings"] == settings
             and stage.manifest["sources"] == source_versions
-            and all((stage.folder / table / "_delta_log").is_folder() for table in TABLES)
+            and all(is_delta(stage.folder / table) for table in TABLES)
         )
 
     @staticmethod
@@ -67,7 +59,17 @@ class Tables:
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.manifest["settings"], self.manifest["sources"])
+        """The counts change when rows are erased, though neither the settings nor the source do."""
+        return fingerprint(*(self.manifest[key] for key in ("settings", "sources", "counts")))
+
+    @property
+    def lineage(self) -> dict[str, Any]:
+        manifest = self.manifest
+        return {
+            "code": code_version(),
+            "sources": manifest["sources"],
+            "table_versions": manifest["versions"],
+        }
 
     @cached_property
     def transform(self) -> FeatureTransform:
@@ -91,13 +93,9 @@ class Tables:
 
     @cached_property
     def _files(self) -> dict[str, dict[str, list[Location]]]:
-        from deltalake import DeltaTable
-
         files: dict[str, dict[str, list[Location]]] = {table: {} for table in TABLES}
         for table in TABLES:
             folder = self.stage.folder / table
-            for split, file in data_files(
-                folder, DeltaTable(folder.uri, version=self.manifest["versions"][table])
-            ):
+            for split, file in data_files(folder, open_delta(folder, self.manifest["versions"][table])):
                 files[table].setdefault(split, []).append(file)
         return files

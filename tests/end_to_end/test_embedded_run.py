@@ -89,3 +89,16 @@ def test_more_workers_than_exist_is_an_error_from_the_job(folder, finished_run):
     assert done.returncode == 2
     assert "room for 2" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["resources.workers=3"], "3 CPU worker"),
+        (["resources.gpu=true", "resources.workers=99"], "99 GPU worker"),
+    ],
+)
+def test_a_run_refuses_them_before_any_engine_starts(folder, settings, message):
+    watched = watch(folder, "run", "run.yaml", "--set=workdir=new", *(f"--set={each}" for each in settings))
+    assert (watched.status, watched.listeners) == (2, set())
+    assert message in watched.printed

@@ -24,7 +24,7 @@ from fraud_models.models.network_trainer import ENCODER_FILE, NetworkTrainer
 from fraud_models.models.plan import Plan
 from fraud_models.models.scores import read_scores
 from fraud_models.models.work import Boosting, Finetuning, Pretraining, Search
-from fraud_models.toolchain import delta_jars, java_home
+from fraud_models.toolchain import DELTA_SETTINGS, java_home, spark_jars
 from fraud_models.training.checkpoint import load_weights
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
@@ -125,12 +125,11 @@ def plan(traffic, config_file):
         resources={"workers": 2},
     )
     settings = {
-        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
-        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        **DELTA_SETTINGS,
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
     }
-    command = [BIN / "spark-submit", "--master", "local[2]", "--jars", ",".join(map(str, delta_jars()))]
+    command = [BIN / "spark-submit", "--master", "local[2]", "--jars", ",".join(map(str, spark_jars()))]
     command += [part for key, value in settings.items() for part in ("--conf", f"{key}={value}")]
     environment = {
         "SPARK_LOCAL_IP": "127.0.0.1",

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
+from fraud_models.progress import parse
 from tests.support import TABFRAUD
 
 
@@ -37,6 +38,31 @@ def is_alive(process):
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def until(condition, seconds=300):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "It never came to pass."
+        time.sleep(0.05)
+    return value
+
+
+def descendants(process, words=""):
+    """Those that are alive, with `words` in their command line."""
+    found = []
+    for each in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if is_alive(each) and words in " ".join(each.cmdline()):
+                found.append(each)
+    return found
+
+
+def progress(log, task):
+    """The steps that a job's log says were done, in order."""
+    events = filter(None, map(parse, log.read_text().split("\n")[:-1] if log.exists() else []))
+    return [event.done for event in events if event.kind == "progress" and event.text == task]
 
 
 def heed_ctrl_c():

@@ -18,7 +18,7 @@ from fraud_models.models.registry import PAPER_ARMS
 from fraud_models.models.work import Imputing, Work
 from fraud_models.report.publish import publish_report
 from fraud_models.workdir.rows import Rows, read_columns
-from spark_jobs import write
+from spark_jobs import fit, write
 from tests.support import QUICK, ROLES, configure, simulated, stored_rows
 
 TEST_FROM = pd.Timestamp(QUICK["split"]["test_from"], tz="UTC")
@@ -265,3 +265,16 @@ def test_bad_data_is_refused_before_anything_is_written(prepare, frame, tmp_path
     with pytest.raises(InputError, match=message):
         prepare(spoil(frame), ROLES, split=QUICK["split"])
     assert not (tmp_path / "run").exists()
+
+
+def test_the_drivers_sample_stays_within_its_bytes_however_long_the_text(spark, monkeypatch):
+    monkeypatch.setattr(fit, "MAX_SAMPLE_BYTES", 1_000_000)
+    columns = [
+        "id as _key",
+        "'train' as split",
+        "repeat('x', 5000) as raw_0",
+        "array_repeat(id, 500) as raw_1",
+    ]
+    others = [f"0 as {name}" for name in ("label", "_table", "_blocked", "_mature", "_time")]
+    sample = fit.draw_sample(spark.range(5000).selectExpr(*columns, *others), 5000, ["note", "history"])
+    assert sample.nbytes == pytest.approx(1_000_000, rel=0.25)

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from filelock import FileLock
 
 from fraud_models import toolchain
 from fraud_models.cli.app import main
 from fraud_models.config.load import load_config
 from fraud_models.errors import TabfraudError
 from fraud_models.progress import Event, parse, say
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.lock import TREES, exclusive
 from tests.support import ROLES, configure
 
 
@@ -95,10 +96,10 @@ def test_bad_input_exits_2_with_the_cause(command, tmp_path, line, message):
 
 
 def test_a_second_command_in_the_same_work_directory_is_refused(command, finished):
-    with FileLock(f"{finished.config.workdir}/logs/lock"):
+    with exclusive(Location(finished.config.workdir), [TREES]):
         status, printed = command(f"report {finished.config.workdir}/../run.yaml")
     assert status == 2
-    assert "Another tabfraud command" in printed
+    assert "Another tabfraud run" in printed
 
 
 def test_a_dry_run_lists_the_work_left_and_trains_nothing(command, finished):

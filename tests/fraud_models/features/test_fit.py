@@ -146,3 +146,18 @@ def test_column_names_become_distinct_and_safe():
     assert list(safe_names(names).values()) == [
         "a_b", "a_b_2", "A_B_3", "Weight_2", "key", "groe", "feature", "feature_2",
     ]  # fmt: skip
+
+
+def test_a_column_may_have_any_number_of_categories_but_the_common_ones_of_all_are_limited():
+    codes = pa.array([f"c{i}" for i in range(MAX_CATEGORIES + 50)] * 5)
+    wide, data = pa.record_batch({f"x{i}": codes for i in range(501)}), Data(source="s", label="y")
+    assert fit_transform(wide.drop_columns(["x0"]), data, typed=True)[0].cardinalities == [1002] * 500
+    with pytest.raises(InputError, match=r"501,000 common values.*500,000.*data\.exclude"):
+        fit_transform(wide, data, typed=True)
+
+
+@pytest.mark.parametrize(("value", "unit"), [("12.5 kg", "kg"), ("USD 12.5", "USD")])
+def test_a_unit_among_numbers_is_named_with_its_setting(value, unit):
+    with pytest.raises(InputError, match=rf'data\.units: \["{unit}"\]'):
+        fit([value, "7"], numerical=["x"])
+    assert fit([value, "7"], numerical=["x"], units=[unit]).numerical[0].knots == [7, 12.5]

@@ -18,8 +18,10 @@ from fraud_models.models.plan import Plan
 from fraud_models.removal.erase import erase
 from fraud_models.removal.erased import Erased
 from fraud_models.report.publish import publish_report
+from fraud_models.workdir.location import Location
 from fraud_models.workdir.tables import TABLES, Tables
-from spark_jobs.events import to_events, with_keys
+from spark_jobs.events import to_events
+from spark_jobs.keys import with_keys
 from tests.daily_support import day, pipeline, traffic
 from tests.support import stored_rows, tabfraud
 
@@ -174,3 +176,12 @@ def test_numbers_are_erased_however_they_were_saved(spark, tmp_path, values):
     for kind in ("id", "entity"):
         Erased.open(str(tmp_path / kind)).add(kind, ["7", "123456789"])
         assert to_events(rows, data, [], Erased.open(str(tmp_path / kind))).count() == 1
+
+
+def test_tables_that_are_built_again_without_a_row_reuse_no_model_that_had_it(spark, build, copy):
+    config = open_pipeline(spark, copy).config
+    before = build(config).fingerprint
+    shutil.rmtree(copy / "run/tables")
+    (copy / "run/model/profile.json").write_text("damaged")
+    assert erase(config, [EARLY.txn], []).models[Location(copy / "run/model")] is False
+    assert build(config).fingerprint != before

@@ -1,4 +1,6 @@
 import gzip
+import os
+import time
 from dataclasses import replace
 
 import pyarrow as pa
@@ -107,3 +109,35 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(InputError):
         write_table(Location(tmp_path / "o.csv"), pa.schema({"a": pa.int64()}), batches())
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("o.csv", "old")]
+
+
+def test_the_version_changes_even_if_the_size_and_the_modification_time_do_not(tmp_path):
+    file, versions = tmp_path / "t.csv", set()
+    for label in "01":
+        time.sleep(0.02)  # the file system's clock is coarse
+        file.write_text(f"y,x\n{label},5\n")
+        os.utime(file, (0, 0))
+        versions.add(Source.open(str(file)).version)
+    assert len(versions) == 2
+
+
+@pytest.mark.parametrize("n_before", [0, 50_000])
+def test_a_byte_of_another_encoding_is_named_with_its_column(tmp_path, n_before):
+    (tmp_path / "t.csv").write_bytes(("n;city\n" + "1;Bern\n" * n_before + "2;Zürich\n").encode("cp1252"))
+    with pytest.raises(InputError, match=r"column 'city' holds 'Z.rich'.*data\.encoding"):
+        read(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_unicode_text_from_a_spreadsheet_needs_its_setting(tmp_path, encoding):
+    (tmp_path / "t.txt").write_bytes(CLEAN.replace(",", "\t").encode(encoding))
+    with pytest.raises(InputError, match=r"data\.encoding: utf-16"):
+        read(tmp_path / "t.txt")
+    assert read(tmp_path / "t.txt", encoding=encoding) == EXPECTED
+
+
+@pytest.mark.parametrize("n_before", [0, 300])
+def test_too_long_a_row_is_refused_with_the_limit(tmp_path, n_before):
+    (tmp_path / "t.csv").write_text("a,b\n" + "1,2\n" * n_before + f"3,{'x' * 2**25}\n")
+    with pytest.raises(InputError, match="limit of 16 MB"):
+        read(tmp_path / "t.csv")

@@ -30,13 +30,13 @@ def test_the_space_is_the_papers():
 
 def test_a_streamed_fit_equals_lightgbms_own_training(finished):
     tables, settings = finished.tables, draw_settings(0, 0) | {"min_data_in_leaf": 64}
-    ours = boost(bin_rows(tables, TRAIN, VALID, n_threads=1), settings, seed=3, n_threads=1)
+    ours = boost(bin_rows(tables, TRAIN, VALID, n_threads=1), settings, seed=3, n_threads=1, max_trees=1000)
 
     train, valid = (Batch.concatenate(list(batches(tables, rows))) for rows in (TRAIN, VALID))
     categorical = list(range(train.numbers.shape[1], train.matrix().shape[1]))
     data = lgb.Dataset(train.matrix(), train.label, weight=train.weight, categorical_feature=categorical)
     theirs = lgb.train(
-        lightgbm_parameters(settings, seed=3, n_threads=1) | {"metric": "average_precision"},
+        lightgbm_parameters(settings, seed=3, n_threads=1, max_trees=1000) | {"metric": "average_precision"},
         data,
         1000,
         valid_sets=[data.create_valid(valid.matrix(), valid.label)],
@@ -53,7 +53,7 @@ def test_a_streamed_fit_equals_lightgbms_own_training(finished):
 
 def test_settings_that_cannot_split_lose_and_do_not_fail(finished):
     data = bin_rows(finished.tables, Rows("cg", "train"), VALID, n_threads=1)
-    fit = boost(data, draw_settings(0, 0) | {"min_data_in_leaf": 4096}, seed=0, n_threads=1)
+    fit = boost(data, draw_settings(0, 0) | {"min_data_in_leaf": 4096}, seed=0, n_threads=1, max_trees=1000)
     assert fit.result["valid_ap"] == pytest.approx(data.valid.get_label().mean())
 
 
@@ -64,7 +64,7 @@ def tables(finished, tmp_path):
 
 
 def test_a_stopped_search_repeats_no_trial_and_ties_go_to_the_lower_number(tables):
-    search = Search(0, TRAIN, VALID, n_trials=4, prunes=False)
+    search = Search(0, TRAIN, VALID, n_trials=4, prunes=False, max_trees=1000)
     first = SearchRun(search, tables)
     for trial in reversed(first.open_trials()[2:]):
         first.record(trial, {"valid_ap": 0.5, "n_trees": 9})
@@ -78,7 +78,7 @@ def test_a_stopped_search_repeats_no_trial_and_ties_go_to_the_lower_number(table
 
 @pytest.mark.parametrize("seed", range(3))
 def test_pruning_keeps_the_best_of_each_rung_whatever_order_trials_finish_in(tables, seed):
-    run, rungs = SearchRun(Search(0, TRAIN, VALID, n_trials=100, prunes=True), tables), []
+    run, rungs = SearchRun(Search(0, TRAIN, VALID, n_trials=100, prunes=True, max_trees=1000), tables), []
     n_fits, rng = run.n_fits_left, np.random.default_rng(seed)
     while trials := run.open_trials():
         rungs.append(trials)
@@ -90,3 +90,12 @@ def test_pruning_keeps_the_best_of_each_rung_whatever_order_trials_finish_in(tab
     assert (n_fits, run.stage.manifest["best"]["number"]) == (133, 98)
     assert all(1 <= trial.max_trees * trial.settings["learning_rate"] < 1.1 for trial in rungs[0])
     assert {trial.max_trees for trial in rungs[-1]} == {1000}
+
+
+def test_a_damaged_trial_record_is_run_again_within_the_limit_on_trees(tables):
+    search = Search(0, TRAIN, VALID, n_trials=3, prunes=False, max_trees=7)
+    first = SearchRun(search, tables)
+    for trial in first.open_trials():
+        first.record(trial, {"valid_ap": 0.5, "n_trees": 7})
+    (first.stage.folder / "trials/0-1.json").write(b"")
+    assert [(trial.number, trial.max_trees) for trial in SearchRun(search, tables).open_trials()] == [(1, 7)]

@@ -1,0 +1,40 @@
+"""Each event's label as it was known at a date."""
+
+from datetime import datetime
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from fraud_models.config.schema import Data
+from spark_jobs.roles import (
+    check_roles,
+    id_role,
+    label_role,
+    normal_text,
+    time_role,
+)
+
+
+def with_outcomes(
+    events: DataFrame, outcomes: DataFrame, data: Data, as_of: datetime, known_by: Column | None = None
+) -> DataFrame:
+    """Each event's label is its latest outcome known at `as_of`, and by its own `known_by`. In a tie, fraud wins."""
+    assert data.id
+    assert data.outcomes
+    label = label_role(data)
+    known_at = time_role(outcomes, "data.outcomes.known_at", data.outcomes.known_at, data.time_format)
+    # An open case has neither a label nor a time.
+    says_something = label.value.isNotNull() | label.fault.isNotNull()
+    outcomes = outcomes.where(F.coalesce(known_at.value <= as_of, says_something))
+    check_roles(outcomes, [label, known_at])
+    gathered = outcomes.groupBy(normal_text(id_role(outcomes, data.id).value).alias("_outcome_id")).agg(
+        F.collect_list(F.struct(known_at.value.alias("at"), label.value.alias("label"))).alias("_outcomes")
+    )
+    known = F.filter("_outcomes", lambda outcome: outcome["at"] <= (as_of if known_by is None else known_by))
+    joined = events.join(gathered, normal_text(F.col("id")) == F.col("_outcome_id"), "left")
+    return joined.withColumn("label", F.array_max(known)["label"]).drop("_outcome_id", "_outcomes")
+
+
+def with_maturity(events: DataFrame, mature: Column) -> DataFrame:
+    """Takes the label from rows that are not `mature`: those younger than the delay."""
+    return events.withColumns({"_mature": mature, "label": F.when(mature, F.col("label"))})

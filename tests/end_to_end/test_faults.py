@@ -1,0 +1,149 @@
+"""What goes wrong on one machine: kills, a full disk, a damaged checkpoint and a diverging network."""
+
+import errno
+import os
+import shutil
+import subprocess
+import time
+from contextlib import suppress
+
+import pyarrow.parquet as pq
+import pytest
+
+from fraud_models import load_bundle
+from fraud_models.errors import InputError
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.lock import exclusive
+from tests.end_to_end.watching import descendants, is_alive, progress, until
+from tests.support import ROLES, TABFRAUD, configure, outcome, simulated, tabfraud
+
+pytestmark = pytest.mark.slow
+SETTINGS = {
+    "models": ["lgbm-sr", "ft-small-ssl", "blend"],
+    "seeds": 1,
+    "search": {"trials": 12},
+    "pretrain": {"epochs": 4},
+    "finetune": {"epochs": 4, "batch_size": 64},
+    "resources": {"cpus": 2, "workers": 2},
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """With an undisturbed run in `run`."""
+    folder = tmp_path_factory.mktemp("faults")
+    rows = simulated(n_rows=12_000, n_features=8, fraud_rate=0.08, block_rate=0.05, cg_rate=0.3)
+    pq.write_table(rows.drop_columns("true_fraud"), folder / "traffic.parquet")
+    configure(folder, ROLES, **SETTINGS)
+    done = tabfraud("run", folder / "run.yaml")
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+def on(folder, workdir, stage, *settings):
+    return [stage, folder / "run.yaml", f"--set=workdir={workdir}", *(f"--set={each}" for each in settings)]
+
+
+def is_free(workdir):
+    with suppress(InputError), exclusive(Location(workdir)):
+        return True
+    return False
+
+
+def written(workdir, *patterns):
+    return {file: file.stat().st_mtime_ns for pattern in patterns for file in workdir.glob(pattern)}
+
+
+def published(workdir):
+    return {file: file.read_bytes() for file in written(workdir, "model/*", "results.json", "report.html")}
+
+
+def test_a_run_that_is_killed_in_every_stage_ends_as_an_undisturbed_one(folder):
+    workdir, finished = folder / "killed", {}
+    signs = [
+        "tables/*/*.parquet",
+        "stages/search-*/trials/*.json",
+        "stages/pretraining-*/checkpoint.safetensors",
+        "stages/finetuning-*/checkpoint.safetensors",
+        "stages/blending-*/manifest.json",  # the report's first step
+    ]
+    for sign in signs:
+        command = subprocess.Popen([TABFRAUD, *on(folder, workdir, "run")], stdout=subprocess.DEVNULL)
+        until(lambda: written(workdir, sign) or command.poll() is not None)  # noqa: B023
+        assert not is_free(workdir), sign
+        family = descendants(command)
+        command.kill()
+        deadline = time.monotonic() + 10
+        assert command.wait() == -9
+        until(lambda: is_free(workdir) and not any(map(is_alive, family)), deadline - time.monotonic())  # noqa: B023
+        assert not (workdir / "results.json").exists()
+        finished = written(workdir, "stages/*/trials/*.json", "stages/*/manifest.json") | finished
+
+    assert tabfraud(*on(folder, workdir, "run")).returncode == 0
+    assert outcome(workdir) == outcome(folder / "run")
+    assert finished.items() <= written(workdir, "stages/*/trials/*.json", "stages/*/manifest.json").items()
+    assert progress(workdir / "logs/ray.log", "Pre-training ft-small-ssl").count(0) == 1
+
+
+def test_a_diverging_network_and_a_damaged_checkpoint_are_named_and_harm_nothing(folder):
+    workdir = shutil.copytree(folder / "run", folder / "harmed")
+    before = published(workdir)
+
+    diverged = tabfraud(*on(folder, workdir, "run", "finetune.learning_rate=1e30"))
+    assert diverged.returncode == 1
+    assert "is not finite" in diverged.stderr
+    assert "cut short" not in diverged.stdout  # a restart would only repeat it
+
+    (stage,) = workdir.glob("stages/pretraining-*")
+    (stage / "manifest.json").unlink()
+    (stage / "checkpoint.safetensors").write_bytes((stage / "encoder.safetensors").read_bytes()[:-100])
+    damaged = tabfraud(*on(folder, workdir, "run"))
+    assert damaged.returncode == 1
+    assert f"{stage}/checkpoint.safetensors: The checkpoint is damaged" in damaged.stderr
+    assert "Traceback" not in diverged.stderr + damaged.stderr
+    assert published(workdir) == before
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=40m", "tmpfs", disk], check=False).returncode:
+        pytest.skip("It takes root to mount a small disk.")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill(disk):
+    with (disk / "filler").open("ab", buffering=0) as file, pytest.raises(OSError, match=str(errno.ENOSPC)):  # noqa: PT012
+        while True:
+            file.write(bytes(4096))
+
+
+def test_a_full_disk_is_named_in_every_stage_and_harms_no_earlier_result(folder, small_disk, tmp_path):
+    workdir = shutil.copytree(folder / "run", small_disk / "run")
+    before = published(workdir)
+    fill(small_disk)
+    attempts = [tabfraud(*on(folder, workdir, "tune", "search.trials=3"))]  # its log is what fails
+
+    # With the logs elsewhere, each stage gets as far as its own first write.
+    (workdir / "logs").rename(small_disk / "old-logs")
+    (workdir / "logs").symlink_to(tmp_path)
+    fill(small_disk)
+    attempts += [
+        tabfraud(*on(folder, workdir, "prepare", "seed=1")),
+        tabfraud(*on(folder, workdir, "tune", "search.trials=3")),
+        tabfraud(*on(folder, workdir, "pretrain", "pretrain.epochs=1")),
+        tabfraud(*on(folder, workdir, "report", "decisions.review_budget=0.05")),
+        tabfraud("score", workdir / "model", folder / "traffic.parquet", "-o", workdir / "scores.csv"),
+    ]
+    for attempt in attempts:
+        assert (attempt.returncode, attempt.stderr[:21]) == (1, "Error: A disk is full"), attempt
+    assert published(workdir) == before
+    assert not (workdir / "scores.csv").exists()
+    assert load_bundle(workdir / "model").name == outcome(workdir)[1]["recommended"]
+
+    os.truncate(small_disk / "filler", 0)
+    again = tabfraud(*on(folder, workdir, "run"))
+    assert again.stdout.startswith("The tables are up to date.\nEvery model is trained already."), again
+    assert published(workdir) == before

@@ -1,0 +1,133 @@
+"""A spreadsheet's export, all the way into the tables. tests/fraud_models/sources takes each habit alone."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fraud_models.errors import InputError
+from fraud_models.sources import limits
+from tests.support import configure, stored_rows
+
+N_ROWS = 600
+DATA = {"source": "t.csv", "label": "y", "id": "n", "time": "at", "control_group": "cg", "blocked": "stop"}
+
+
+@pytest.fixture
+def frame():
+    rng = np.random.default_rng(0)
+    cg, stop = rng.random((2, N_ROWS)) < [[0.5], [0.2]]
+    return pd.DataFrame(
+        {
+            # 007, 07 and 7 are three ids.
+            "n": [str(i // 3).zfill(len(str(i // 3)) + i % 3) for i in range(N_ROWS)],
+            "at": pd.date_range("2024-01-01", periods=N_ROWS, freq="5h", tz="UTC"),
+            "y": pd.Series(rng.integers(0, 2, N_ROWS), dtype="Int8").mask(stop & ~cg),
+            "cg": cg.astype(int),
+            "stop": stop.astype(int),
+            **{
+                f"x{i}": pd.Series(rng.normal(size=N_ROWS).round(2)).mask(rng.random(N_ROWS) < 0.1)
+                for i in range(6)
+            },
+            "kind": pd.Series(rng.choice(["web", "app"], N_ROWS)).mask(rng.random(N_ROWS) < 0.1),
+        }
+    )
+
+
+@pytest.fixture
+def prepare(build, tmp_path):
+    def prepare(content, **data):
+        content = content.to_csv(index=False).encode() if isinstance(content, pd.DataFrame) else content
+        (tmp_path / (DATA | data)["source"]).write_bytes(content)
+        config = configure(tmp_path, DATA | data)
+        return config, build(config)
+
+    return prepare
+
+
+def test_every_habit_at_once_gives_the_tables_of_the_clean_file(prepare, frame):
+    config, tables = prepare(frame)
+    clean, columns, rng = stored_rows(config), tables.transform.columns, np.random.default_rng(1)
+    assert clean.index.tolist() == sorted(frame.n)
+
+    spellings = [["0", " FALSE", "No ", "false"], ["1", "True ", " YES", "yes"]]
+    for column in ("y", "cg", "stop"):
+        frame[column] = [value if pd.isna(value) else rng.choice(spellings[value]) for value in frame[column]]
+    forms = [
+        lambda t: t.strftime("%Y-%m-%d %H:%M:%S"),
+        lambda t: t.strftime("%Y-%m-%dT%H:%M:%SZ"),
+        lambda t: t.tz_convert("Asia/Kolkata").isoformat(),
+    ]
+    frame["at"] = [rng.choice(forms)(time) for time in frame["at"]]
+    frame = frame.astype(object).mask(frame.isna(), rng.choice(["NA", "null", "?", ""], frame.shape))
+    roles = {"n": "Order no.", "at": "Zeit, UTC", "y": "詐欺", "cg": "id", "stop": "bloqué"}
+    features = ["label", "weight", "split", "a.b, c", "Größe", "сумма", "_key"]
+    renamed = roles | dict(zip(frame.columns[5:], features, strict=True))
+    frame = frame.rename(columns=renamed).sample(frac=1, random_state=0)
+    for separator in ";\t|":
+        lines = frame.to_csv(index=False, sep=separator).splitlines()
+        lines[300:300] = ["", separator * (len(frame.columns) - 1)]
+        text = "\r\n".join(["Payments, first quarter", "", *lines, "", ""])
+        data = {key: roles[name] for key, name in DATA.items() if name in roles}
+        config, untidy = prepare(gzip.compress(text.encode("utf-8-sig")), source="t.csv.gz", **data)
+        stored = stored_rows(config).rename(columns=dict(zip(untidy.transform.columns, columns, strict=True)))
+        assert untidy.transform.names == features
+        pd.testing.assert_frame_equal(stored, clean)
+
+
+@pytest.mark.parametrize(
+    ("spell", "message", "setting"),
+    [
+        (lambda x: f"{x:.2f}".replace(".", ","), r"'x0'.*'-?\d,\d\d'.*data\.decimal", {"decimal": ","}),
+        (lambda x: f"{x:.2f}%", r"'x0'.*'-?\d\.\d\d%'.*data\.units", {"units": ["%"]}),
+    ],
+)
+def test_an_ambiguous_number_is_named_with_the_setting_that_resolves_it(
+    prepare, frame, spell, message, setting
+):
+    spelled = frame[["n", "at", "y", "cg", "stop"]].assign(x0=frame.x0.map(spell, na_action="ignore"))
+    with pytest.raises(InputError, match=message):
+        prepare(spelled)
+    (feature,) = prepare(spelled, **setting)[1].transform.numerical
+    assert set(feature.knots) <= set(frame.x0.astype(np.float32).astype(float))
+    assert len(feature.knots) > 100
+
+
+def test_an_ambiguous_date_is_too(prepare, frame):
+    spelled = frame.assign(at=frame["at"].dt.strftime("%-d/%-m/%Y"))
+    with pytest.raises(InputError, match=r"'at' holds '1/1/2024'.*data\.time_format"):
+        prepare(spelled)
+    stored = stored_rows(prepare(spelled, time_format="d/M/yyyy")[0]).loc[frame.n]
+    assert stored._time.tolist() == frame["at"].dt.floor("D").tolist()
+
+
+def test_numbers_never_become_categories_unannounced(prepare, frame, capsys):
+    counts = np.arange(N_ROWS) % 40
+    frame = frame.assign(
+        x0=[f"{n:03}" for n in counts],
+        x1=[f"{n}.5 kg" for n in counts],
+        x2=np.where(counts < 34, "none", counts),
+    )
+    prepare(frame)
+    warning = next(line for line in capsys.readouterr().out.splitlines() if "data.numerical" in line)
+    assert all(each in warning for each in ("'x0' (such as '000')", "'x1' (such as '0.5 kg')", "'x2'"))
+    assert "kind" not in warning
+
+    _, tables = prepare(frame, numerical=["x1", "x2"], categorical=["x0"], units=["kg"], missing=["none"])
+    assert "data.numerical" not in capsys.readouterr().out
+    assert [feature.knots[-1] for feature in tables.transform.numerical[:2]] == [39.5, 39]
+
+
+def test_too_many_columns_are_refused_before_spark_reads_any(prepare, frame):
+    wide = frame[:5].join(pd.DataFrame(np.zeros((5, limits.MAX_FEATURES - 6), int)))
+    with pytest.raises(InputError, match=r"5,001 feature columns.*5,000.*data\.exclude"):
+        prepare(wide)
+
+
+def test_too_large_a_cell_is_refused_unless_it_is_excluded(prepare, frame, tmp_path):
+    frame["note"] = ["x" * (limits.MAX_CELL_BYTES + 1), *["y"] * (N_ROWS - 1)]
+    with pytest.raises(InputError, match=r"'note' has a cell of 1,000,001 bytes.*data\.exclude"):
+        prepare(frame)
+    assert not (tmp_path / "run/tables/cg").exists()
+    assert len(stored_rows(prepare(frame, exclude=["note"])[0])) == N_ROWS
