@@ -99,6 +99,10 @@ class Cluster:
 
     def start(self) -> None:
         """Returns once every part answers."""
+        if shlex.quote(sys.executable) != sys.executable:
+            raise TabfraudError(
+                f"Ray's job server cannot start {sys.executable}. Install in a path without spaces."
+            )
         if not self.keeper:
             _weed()  # these two fetch what is missing here, where a failure is seen
             spark_jars(s3=True)

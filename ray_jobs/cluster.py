@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 import shutil
 import sys
 import tempfile
@@ -19,6 +20,7 @@ _FOR_EVERY_JOB = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DEDUP_LOGS": "0",  # or progress lines would be held back as repeats
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",  # or a worker's every line would come twice
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "3600",  # the search keeps its own record of finished trials
@@ -97,7 +99,10 @@ def _embedded(config: Config) -> Iterator[None]:
             num_cpus=config.resources.cpus,
             object_store_memory=_OBJECT_STORE_BYTES,
             dashboard_host="127.0.0.1",
-            runtime_env={"env_vars": {"HOME": real_home}},  # workers may need ~/.aws
+            runtime_env={
+                "env_vars": {"HOME": real_home},  # workers may need ~/.aws
+                "py_executable": shlex.quote(sys.executable),  # Ray gives it to a shell as it is
+            },
             _temp_dir=folder,
         )
         os.environ["HOME"] = real_home

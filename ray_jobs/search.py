@@ -153,7 +153,8 @@ def run_searches(plan: Plan) -> None:
         ),
         run_config=tune.RunConfig(
             name=name,
-            storage_path=storage.uri,
+            storage_path=storage.path,
+            storage_filesystem=storage.fs,
             callbacks=[_TensorBoard(), JsonLoggerCallback()],
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             failure_config=tune.FailureConfig(fail_fast=True),

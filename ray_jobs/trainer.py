@@ -65,7 +65,8 @@ def _run_config(storage: Location) -> Any:
     """Checkpoints are the stages' own, so Ray resumes nothing. It would also retry errors that can only repeat."""
     return train.RunConfig(  # type: ignore[call-arg]  # Ray picks these classes when it is imported
         name=f"networks-{uuid.uuid4().hex[:8]}",
-        storage_path=storage.uri,
+        storage_path=storage.path,
+        storage_filesystem=storage.fs,
         failure_config=train.FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
         worker_runtime_env={"env_vars": WORKER_ENVIRONMENT},
     )

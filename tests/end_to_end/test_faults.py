@@ -60,19 +60,21 @@ def published(workdir):
 
 def test_a_run_that_is_killed_in_every_stage_ends_as_an_undisturbed_one(folder):
     workdir, finished = folder / "killed", {}
-    signs = [
-        "tables/*/*.parquet",
-        "stages/search-*/trials/*.json",
-        "stages/pretraining-*/checkpoint.safetensors",
-        "stages/finetuning-*/checkpoint.safetensors",
-        "stages/blending-*/manifest.json",  # the report's first step
-    ]
-    for sign in signs:
+    signs = {  # each with whether the job is killed too, as by a lack of memory
+        "tables/*/*.parquet": False,
+        "tables/*/_delta_log/*.json": True,
+        "stages/search-*/trials/*.json": False,
+        "stages/pretraining-*/checkpoint.safetensors": True,
+        "stages/finetuning-*/checkpoint.safetensors": False,
+        "stages/blending-*/manifest.json": False,  # the report's first step
+    }
+    for sign, job_too in signs.items():
         command = subprocess.Popen([TABFRAUD, *on(folder, workdir, "run")], stdout=subprocess.DEVNULL)
         until(lambda: written(workdir, sign) or command.poll() is not None)  # noqa: B023
         assert not is_free(workdir), sign
         family = descendants(command)
-        command.kill()
+        for process in [command, *family[:job_too]]:
+            process.kill()
         deadline = time.monotonic() + 10
         assert command.wait() == -9
         until(lambda: is_free(workdir) and not any(map(is_alive, family)), deadline - time.monotonic())  # noqa: B023
@@ -141,7 +143,7 @@ def test_a_full_disk_is_named_in_every_stage_and_harms_no_earlier_result(folder,
         assert (attempt.returncode, attempt.stderr[:21]) == (1, "Error: A disk is full"), attempt
     assert published(workdir) == before
     assert not (workdir / "scores.csv").exists()
-    assert load_bundle(workdir / "model").name == outcome(workdir)[1]["recommended"]
+    assert load_bundle(workdir / "model").name == outcome(folder / "run")[1]["recommended"]
 
     os.truncate(small_disk / "filler", 0)
     again = tabfraud(*on(folder, workdir, "run"))
