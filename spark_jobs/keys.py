@@ -35,7 +35,7 @@ def with_keys(events: DataFrame, data: Data) -> DataFrame:
             column for column in events.columns if column.startswith("raw_") or column in ("id", "_time")
         ]
         entity_hash = ["_entity"] * ("_entity" in events.columns)
-        content = F.xxhash64(*(_plain(F.col(column)) for column in columns), *entity_hash)
+        content = F.xxhash64(_plain(columns), *entity_hash)
         others = [column for column in events.columns if column not in columns]
         nth = F.row_number().over(Window.partitionBy("_content").orderBy(*others))
         events = events.withColumn("_content", content)
@@ -55,8 +55,15 @@ def repeated_rows(keyed: DataFrame) -> int:
     return keyed.where(~F.col("id").endswith("-1")).count()
 
 
-def _plain(column: Column) -> Column:
-    word = F.lower(F.trim(column.cast("string")))
-    word = F.when(word.isin(*TRUE_WORDS), "1").when(word.isin(*FALSE_WORDS), "0").otherwise(word)
-    value = F.coalesce(word.try_cast("float").cast("string"), word)
-    return F.when(~word.isin(*MISSING_WORDS), value).otherwise("")
+def _plain(columns: list[str]) -> Column:
+    """The cells as an array of texts that no format changes. An expression for each would take minutes to compile."""
+
+    def digit(word: Column) -> Column:
+        known = F.when(word.isin(*TRUE_WORDS), "1").when(word.isin(*FALSE_WORDS), "0")
+        return known.when(word.isin(*MISSING_WORDS), "").otherwise(word)
+
+    words = F.array(*(F.lower(F.trim(F.col(column).cast("string"))) for column in columns))
+    return F.transform(
+        F.transform(words, digit),
+        lambda word: F.coalesce(word.try_cast("float").cast("string"), word, F.lit("")),
+    )

@@ -17,6 +17,7 @@ from fraud_models.workdir.location import Location
 _ALWAYS = {
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.caseSensitive": "true",
+    "spark.sql.constraintPropagation.enabled": "false",  # its time grows with the square of the columns
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
     "spark.ui.showConsoleProgress": "false",

@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fraud_models.config.schema import Data
 from fraud_models.errors import InputError
 from fraud_models.sources import limits
+from spark_jobs.keys import with_keys
 from tests.support import configure, stored_rows
 
 N_ROWS = 600
@@ -131,3 +133,21 @@ def test_too_large_a_cell_is_refused_unless_it_is_excluded(prepare, frame, tmp_p
         prepare(frame)
     assert not (tmp_path / "run/tables/cg").exists()
     assert len(stored_rows(prepare(frame, exclude=["note"])[0])) == N_ROWS
+
+
+def test_derived_ids_stay_those_of_earlier_releases(spark):
+    """They decide each row's split, and stored tables hold them."""
+    rows = [
+        (" Yes", 1.5, None),
+        ("NA", None, 7),
+        ("007", np.nan, 0),
+        ("Größe", 1e10, -1),
+        (None, 2.0, 1),
+        ("", 0.1, 3),
+    ]
+    events = spark.createDataFrame(rows, "raw_0 string, raw_1 double, raw_2 int")
+    events = events.selectExpr("*", "timestamp'2024-01-01' as _time", "1 as label")
+    assert sorted(row.id for row in with_keys(events, Data(source="s", label="y")).collect()) == [
+        "1683F705C9A2F5D5-1", "2092BC17AED4CDF8-1", "229FCDD6DE4E1E48-1",
+        "29D6AD6E23625973-1", "59379A05ACA97A4F-1", "7A336204819703F1-1",
+    ]  # fmt: skip
