@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 from fraud_models.config.load import load_config
 from fraud_models.config.schema import Config
@@ -15,10 +15,11 @@ from fraud_models.errors import explained
 from fraud_models.progress import say
 from fraud_models.sources.inputs import check_apart
 from fraud_models.workdir.location import Location
-from fraud_models.workdir.lock import EVERYTHING, exclusive
+from fraud_models.workdir.lock import EVERYTHING, exclusive, renewing
 
-SUPERVISED = "TABFRAUD_SUPERVISED"  # set by `tabfraud`, which holds the job's standard input open
-GRACE_SECONDS = 6
+# Set by `tabfraud`, which holds the job's standard input open: to its lock's claim, if it has one.
+SUPERVISED = "TABFRAUD_SUPERVISED"
+GRACE_SECONDS = 5
 RAY_STAGES = ("tune", "pretrain", "finetune")
 
 
@@ -37,14 +38,18 @@ def run_job(
     """`writes` names the parts of the work directory to lock, unless `tabfraud` has done so."""
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if supervised := os.environ.pop(SUPERVISED, None):
+    claim, orphaned = os.environ.pop(SUPERVISED, None), threading.Event()
+    if claim is not None:
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell has it ignored
-        threading.Thread(target=_end_with_supervisor, daemon=True).start()
-    with exit_on_fault():
+        threading.Thread(target=_end_with_supervisor, args=[orphaned], daemon=True).start()
+    with exit_on_fault(), ExitStack() as stack:
         config = load_config(arguments.config, arguments.set)
         check_apart(config)
-        with nullcontext() if supervised else exclusive(Location(config.workdir), writes):
-            job(config, arguments)
+        if claim is None:
+            stack.enter_context(exclusive(Location(config.workdir), writes))
+        elif claim:  # Ctrl-Z pauses `tabfraud` alone
+            stack.enter_context(renewing(Location(claim), orphaned))
+        job(config, arguments)
 
 
 @contextmanager
@@ -58,10 +63,11 @@ def exit_on_fault() -> Iterator[None]:
         sys.exit(fault.exit_status if fault else 1)
 
 
-def _end_with_supervisor() -> None:
+def _end_with_supervisor(orphaned: threading.Event) -> None:
     """Input ends when `tabfraud` stops, even if it was killed. The engine then gets a moment to shut down."""
     while os.read(0, 1024):
         pass
+    orphaned.set()
     os.kill(os.getpid(), signal.SIGINT)
     time.sleep(GRACE_SECONDS)
     os.killpg(0, signal.SIGKILL)

@@ -46,6 +46,13 @@ _STORE_PORTS = [
 ]
 _PORTS = [*_STORE_PORTS, "spark", "spark-ui", "ray", "ray-dashboard", "ray-agent"]
 _START_SECONDS = 300
+UNSET = (
+    "AWS_SESSION_TOKEN",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_PROFILE",
+    "RAY_ADDRESS",
+    "RAY_AUTH_TOKEN",
+)  # they lead elsewhere
 
 
 @dataclass(frozen=True)
@@ -107,8 +114,9 @@ class Cluster:
             _weed()  # these two fetch what is missing here, where a failure is seen
             spark_jars(s3=True)
             (self.folder / "ready").unlink(missing_ok=True)
+            inherited = {name: value for name, value in os.environ.items() if name not in UNSET}
             command = [sys.executable, __file__, "keep", "--folder", str(self.folder)]
-            keeper = self._spawn("keeper", command, env=os.environ | self.environment, start_new_session=True)
+            keeper = self._spawn("keeper", command, env=inherited | self.environment, start_new_session=True)
             (self.folder / "keeper.pid").write_text(str(keeper.pid))
         while not (self.folder / "ready").exists():
             if not self.keeper:
@@ -271,6 +279,7 @@ def main() -> None:
     except TabfraudError as error:
         sys.exit(f"Error: {error}")
     if arguments.action == "start":
+        print("unset", *UNSET)
         print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in cluster.environment.items()))
         print(
             f"Store: s3://{BUCKET}\n"

@@ -15,7 +15,7 @@ def main(config: Config) -> None:
             worker_layout(resources, nodes())
         return
     n_gpus = 0
-    if resources.gpu:
+    if resources.gpu is not False:
         import torch
 
         n_gpus = torch.cuda.device_count()

@@ -5,6 +5,8 @@ import ray
 from fraud_models.models.plan import Plan
 from fraud_models.models.work import Imputing
 from fraud_models.progress import Meter
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.lock import in_turn
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import results_of
 from ray_jobs.resources import nodes
@@ -18,10 +20,17 @@ def estimate_labels(tables: Tables, work: Imputing, n_threads: int) -> None:
 
 
 def run_imputations(plan: Plan) -> None:
-    works, cpus = plan.pending(Imputing), [cpus for cpus, _ in nodes()]
+    """Trees and networks share them, and their two jobs may run at once."""
+    with in_turn(Location(plan.config.workdir), "labels"):
+        if works := list(plan.pending(Imputing)):
+            _run(plan.tables, works)
+
+
+def _run(tables: Tables, works: list[Imputing]) -> None:
+    cpus = [cpus for cpus, _ in nodes()]
     meter = Meter("Estimating the blocked rows' labels", len(works))
     n_threads = min(max(sum(cpus) // len(works), 1), max(cpus))
     task = estimate_labels.options(num_cpus=n_threads)
-    for pending in [task.remote(plan.tables, work, n_threads) for work in works]:
+    for pending in [task.remote(tables, work, n_threads) for work in works]:
         results_of([pending])
         meter.advance()

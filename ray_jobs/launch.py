@@ -26,8 +26,8 @@ def launch(plan: Plan, stages: Sequence[str]) -> None:
         say("note", f"Nothing is left to do for: {', '.join(stages)}.")
         return
     with ray_cluster(plan.config):
-        # Refuses before any training.
-        layout = worker_layout(plan.config.resources, nodes()) if networks else None
+        machines = nodes()  # these two refuse before any training
+        layout = worker_layout(plan.config.resources, machines) if networks else None
         if (tunes or "finetune" in stages) and plan.pending(Imputing):
             from ray_jobs.impute import run_imputations
 

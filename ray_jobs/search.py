@@ -19,7 +19,7 @@ from fraud_models.workdir.location import Location
 from fraud_models.workdir.rows import count
 from fraud_models.workdir.stage import fingerprint
 from fraud_models.workdir.tables import Tables
-from ray_jobs.resources import nodes
+from ray_jobs.resources import Layout, nodes, wait_for_room
 
 _CELLS_PER_THREAD = 200_000_000  # each actor holds its own binned copy, so large tables get fewer actors
 
@@ -126,6 +126,7 @@ class _TensorBoard(TBXLoggerCallback):
 def run_searches(plan: Plan) -> None:
     if not plan.pending(Boosting):  # a worker was lost just after the last fit
         return
+    wait_for_room(Layout(n_workers=1, cpus_each=1, gpu=False))
     tables, machines = plan.tables, [cpus for cpus, _ in nodes()]
     n_cells = max(count(tables, work.train) for work in plan.pending(Boosting)) * len(
         tables.transform.columns

@@ -16,6 +16,7 @@ from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 from fraud_models.errors import explained
 from fraud_models.models.plan import Plan
 from fraud_models.models.work import NetworkWork
+from fraud_models.progress import say
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import WORKER_ENVIRONMENT
@@ -56,9 +57,12 @@ def train_networks(plan: Plan, works: dict[NetworkWork, str], layout: Layout) ->
             failures = list(error.worker_failures.values())  # when one fails, the others lose their peer
             raise next(filter(explained, failures), failures[0]) from error
         except ControllerError as error:
-            # Other jobs hold the cluster for now, or a node has gone.
             if not isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
                 raise
+            say(
+                "warning",
+                "Still waiting for room. If other jobs hold the cluster, lower resources.workers.",
+            )
 
 
 def _run_config(storage: Location) -> Any:

@@ -62,7 +62,9 @@ class Bundle:
                 features = self.transform.apply(raw)
                 n_alerts += int(np.sum(self._decisions(self._probability(*features), raw) != ALLOW))
                 counts = tally(self.transform, *features)
-                count_hidden_extremes(self.transform, raw, counts)
+                # An update's range is that of its first days, which its own profile may have left long ago.
+                if "learned" not in self.manifest["lineage"]:
+                    count_hidden_extremes(self.transform, raw, counts)
                 yield counts
 
         counts = add_tallies(tallies(rows if isinstance(rows, Iterator) else [rows]))

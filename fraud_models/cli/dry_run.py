@@ -27,7 +27,7 @@ def show_estimate(pipeline: Pipeline) -> None:
         folder = pipeline.workdir / "dry-run"
         overrides = [*pipeline.overrides, f"workdir={json.dumps(folder.uri, ensure_ascii=False)}"]
         scratch = Pipeline.open(pipeline.config_file, overrides, study=pipeline.study)
-        scratch.locks[:] = pipeline.locks
+        scratch.hold = pipeline.hold
         try:
             for file in (pipeline.workdir / ERASED).files():  # so that erased rows stay out here too
                 (folder / ERASED / file.base_name).write((pipeline.workdir / ERASED / file.base_name).read())

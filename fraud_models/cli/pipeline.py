@@ -18,18 +18,18 @@ from fraud_models.report.publish import MODEL, REPORT, STUDY_REPORT, publish_rep
 from fraud_models.sources.inputs import Inputs
 from fraud_models.toolchain import cache_folder
 from fraud_models.workdir.location import Location
-from fraud_models.workdir.lock import exclusive
+from fraud_models.workdir.lock import Hold, exclusive
 from fraud_models.workdir.stage import fingerprint
 from fraud_models.workdir.tables import Tables, tables_are_current
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pipeline:
     config_file: str
     overrides: Sequence[str]
     config: Config
     study: bool = False
-    locks: list[int] = field(default_factory=list)  # held now, for the jobs to inherit
+    hold: Hold = field(default_factory=Hold)  # on the work directory, for the jobs to share
 
     @classmethod
     def open(cls, config_file: str, overrides: Sequence[str] | None, *, study: bool = False) -> Self:
@@ -84,8 +84,7 @@ class Pipeline:
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
-        with exclusive(self.workdir) as locks:
-            self.locks[:] = locks
+        with exclusive(self.workdir) as self.hold:
             yield
 
     @property
@@ -96,6 +95,4 @@ class Pipeline:
 
     def start(self, module: str, arguments: list[str], log: str) -> None:
         settings = [f"--set={override}" for override in self.overrides]
-        supervise(
-            module, [Location(self.config_file).uri, *settings, *arguments], self.logs / log, self.locks
-        )
+        supervise(module, [Location(self.config_file).uri, *settings, *arguments], self.logs / log, self.hold)

@@ -15,19 +15,20 @@ from fraud_models.cli.terminal import console, show
 from fraud_models.errors import InputError, TabfraudError
 from fraud_models.job import GRACE_SECONDS, SUPERVISED
 from fraud_models.progress import Event, parse
+from fraud_models.workdir.lock import Hold
 
 
-def supervise(module: str, arguments: Sequence[str], log_file: Path, locks: Sequence[int]) -> None:
-    """Returns, or raises, only once the job and its engine have gone. The job holds `locks` too."""
+def supervise(module: str, arguments: Sequence[str], log_file: Path, hold: Hold) -> None:
+    """Returns, or raises, only once the job and its engine have gone. The job holds the lock too."""
     log_file.parent.mkdir(parents=True, exist_ok=True)
     job = subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env=os.environ | {SUPERVISED: "1"},
+        env=os.environ | {SUPERVISED: hold.claim},
         start_new_session=True,  # Ctrl-C reaches us alone, and we stop the job in good order
-        pass_fds=locks,
+        pass_fds=hold.descriptors,
         text=True,
         errors="replace",
     )

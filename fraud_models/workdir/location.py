@@ -7,7 +7,7 @@ import re
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -31,7 +31,7 @@ def _file_system(root: str) -> arrow_fs.FileSystem:
 def _plain(uri: str) -> str:
     """Addresses are printed and saved in manifests, so one that holds a secret is refused, and not shown."""
     scheme, _, rest = uri.partition("://")
-    if re.match(r"[^/]*:.*@", rest) or re.search(r"\?\w[\w-]*=", rest):
+    if re.match(r"[^/]*:(?!\d+/).*@", rest) or re.search(r"\?\w[\w-]*=", rest):
         raise InputError(
             f"A {scheme}:// address holds credentials or options. Give the bucket and the path alone, and the "
             "rest in the environment or a profile, as in AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL."
@@ -109,23 +109,29 @@ class Location:
         with self.replacing() as stream:
             stream.write(content)
 
-    @contextmanager
-    def replacing(self) -> Iterator[Any]:
+    def replacing(self) -> AbstractContextManager[Any]:
         """A stream for the new content. Readers see the old content or all of the new, never a part."""
-        # An object store cannot rename, but it shows an upload only once that is whole.
-        folder = self.parent.path if self.is_local else tempfile.gettempdir()
-        draft = Path(folder, f".draft-{uuid.uuid4().hex}")
+        return self._renamed() if self.is_local else self._uploaded()
+
+    @contextmanager
+    def _renamed(self) -> Iterator[Any]:
+        draft = Path(self.path).with_name(f".draft-{uuid.uuid4().hex}")
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.touch(0o666 if self.is_local else 0o600)
             with pa.OSFile(str(draft), "wb") as stream:
                 yield stream
-            if self.is_local:
-                draft.replace(self.path)
-            else:
-                arrow_fs.copy_files(str(draft), self.path, destination_filesystem=self.fs)
+            draft.replace(self.path)
         finally:
             draft.unlink(missing_ok=True)
+
+    @contextmanager
+    def _uploaded(self) -> Iterator[Any]:
+        """A store shows an upload only once it is whole. The draft has no name, so not even a kill leaves it."""
+        with tempfile.TemporaryFile(buffering=0) as draft:
+            with pa.OSFile(path := f"/dev/fd/{draft.fileno()}", "wb") as stream:
+                yield stream
+            draft.seek(0)
+            arrow_fs.copy_files(path, self.path, destination_filesystem=self.fs)
 
     def read_json(self) -> Any:
         return json.loads(self.read())

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from fraud_models.sources.source import Source
 from fraud_models.toolchain import cache_folder
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.lock import NETWORKS, TREES, exclusive
-from infra.local_cluster import Cluster
+from infra.local_cluster import UNSET, Cluster
 from tests.end_to_end.watching import descendants, is_alive, progress, until
 from tests.support import QUICK, ROLES, TABFRAUD, outcome, tabfraud
 
@@ -52,9 +53,11 @@ def cluster(tmp_path_factory, traffic):
         try:
             exports = subprocess.run([*script, "start"], check=True, stdout=subprocess.PIPE, text=True).stdout
             cluster = Cluster.at(folder)
-            assert [line.partition("=")[0] for line in exports.splitlines()] == [
+            assert [line.partition("=")[0] for line in exports.splitlines()[1:]] == [
                 f"export {name}" for name in cluster.environment
             ]
+            for name in UNSET:
+                patch.delenv(name, raising=False)
             for name, value in cluster.environment.items():
                 patch.setenv(name, value)
             (folder / "cache").mkdir()  # it gets the logs of commands
@@ -94,10 +97,15 @@ def stored(kind, name):
     return {file.path: file.mtime_ns for file in files if f"/{kind}-" in file.path and name in file.path}
 
 
+def second_node(cluster):
+    return max(descendants(cluster.keeper, "raylet/raylet"), key=psutil.Process.create_time)
+
+
 def kill_second_node(cluster):
-    _, raylet = sorted(descendants(cluster.keeper, "raylet/raylet"), key=psutil.Process.create_time)
+    raylet = second_node(cluster)
     for process in [raylet, *descendants(raylet)]:
-        process.kill()
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 @pytest.fixture(scope="module")
@@ -105,15 +113,17 @@ def disturbed(cluster):
     """The four jobs, each of which loses a part of the cluster. Gives what each printed, and what was seen."""
     seen = {}
     job = Job(cluster, "tables", "spark-submit", ROOT / "spark_jobs/build_tables.py", CONFIG.uri)
+    job.once(lambda: progress(job.log, "Building the tables"))
+    seen["second run"] = tabfraud("report", CONFIG)
     job.once(lambda: 2 in progress(job.log, "Building the tables"))
-    time.sleep(3)
+    job.once(lambda: re.search("Starting task.*", job.log.read_text().rpartition("tables 2/4")[2]))
     seen["executors"] = descendants(cluster.keeper, "CoarseGrainedExecutorBackend")
     seen["executors"][0].kill()
-    seen["second run"] = tabfraud("report", CONFIG)
     seen["tables"] = job.finish()
 
     job = submit(cluster, "tune")
     job.once(lambda: len(stored("search", "trials/")) >= 6)
+    job.once(lambda: descendants(second_node(cluster), "ray::LightGBMTrial.train"))
     seen["trials"] = stored("search", "trials/")
     kill_second_node(cluster)
     seen["tune"] = job.finish()
@@ -123,12 +133,8 @@ def disturbed(cluster):
     time.sleep(0.3)
     workers = descendants(cluster.keeper, "ray::RayTrainWorker")
     seen["nodes"] = {worker.ppid() for worker in workers}
-    seen["listeners"] = {
-        socket.laddr.ip
-        for process in descendants(cluster.keeper)
-        for socket in process.net_connections("tcp")
-        if socket.status == psutil.CONN_LISTEN
-    }
+    family, sockets = {process.pid for process in descendants(cluster.keeper)}, psutil.net_connections("tcp")
+    seen["listeners"] = {s.laddr.ip for s in sockets if s.pid in family and s.status == psutil.CONN_LISTEN}
     workers[0].kill()
     seen["pretrain"] = job.finish()
 
@@ -147,7 +153,7 @@ def test_the_work_is_spread_over_the_cluster_and_stays_on_loopback(disturbed):
 
 def test_losing_an_executor_a_worker_and_nodes_changes_no_result(cluster, disturbed):
     assert "Lost executor" in disturbed["tables"]
-    assert all("was cut short" in disturbed[stage] for stage in ("pretrain", "finetune"))
+    assert all("was cut short" in disturbed[stage] for stage in ("tune", "pretrain", "finetune"))
     settings = [
         "workdir=s3://tabfraud/undisturbed",
         f"resources.spark_master=spark://{cluster.address('spark')}",
@@ -191,9 +197,8 @@ with exclusive(Location({workdir.uri!r}), [TREES]):
     return process
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_work_directory_in_the_store_is_free_soon_after_its_holder_stops(cluster, stop):
-    workdir = STORE / f"locked-{stop}"
+def test_a_run_that_was_paused_for_too_long_stops(cluster):
+    workdir = STORE / "paused"
     first = holder(workdir)
     with (
         exclusive(workdir, [NETWORKS]),
@@ -201,13 +206,27 @@ def test_a_work_directory_in_the_store_is_free_soon_after_its_holder_stops(clust
         exclusive(workdir, [TREES]),
     ):
         pass
-    first.send_signal(stop)
+    first.send_signal(signal.SIGSTOP)
+    with exclusive(workdir):
+        first.send_signal(signal.SIGCONT)
+        assert b"another has taken" in first.communicate(timeout=30)[1]
+    assert not workdir.files()
+
+
+def test_a_commands_job_holds_the_work_directory_until_the_command_is_killed(cluster):
+    workdir = STORE / "killed"
+    job = Job(cluster, "killed", TABFRAUD, "prepare", CONFIG.uri, f"--set=workdir={workdir}")
+    job.once(lambda: descendants(job.process, "SparkSubmit"))
+    job.process.send_signal(signal.SIGSTOP)
+    time.sleep(8)
+    with pytest.raises(InputError, match="Another"), exclusive(workdir):
+        pass
+    family = descendants(job.process)
+    job.process.kill()
     deadline = time.monotonic() + 10
     with exclusive(workdir):
         assert time.monotonic() < deadline
-        first.send_signal(signal.SIGCONT)
-        assert (b"another has taken" in first.communicate(timeout=30)[1]) == (stop == signal.SIGSTOP)
-    assert not workdir.files()
+        assert not any(map(is_alive, family))
 
 
 def test_updates_erasure_and_scoring_work_in_the_store_with_keys_from_a_profile(cluster, traffic, tmp_path):
@@ -250,8 +269,11 @@ def test_wrong_keys_are_an_error_that_does_not_show_them(cluster, monkeypatch):
 def test_no_key_reaches_a_log_a_report_or_a_bundle(cluster, disturbed):
     logs = [*cluster.folder.glob("*.log"), *cluster.folder.glob("spark-worker-*/*/*/std*")]
     logs += [file for name in ("ray", "cache/logs") for file in (cluster.folder / name).resolve().rglob("*")]
-    contents = {file: file.read_bytes() for file in logs if file.is_file() and file.name != "store.log"}
+    contents = {file: file.read_bytes() for file in logs if file.is_file()}
     contents |= {file.path: Location(f"s3://{file.path}").read() for file in STORE.files()}
     assert {"raylet.out", "stderr", "report.html", "manifest.json"} <= {Path(name).name for name in contents}
+    # The store's own log names the key's id, though not its secret.
+    log = cluster.folder / "store.log"
+    contents[log] = contents[log].replace(cluster.keys["access"].encode(), b"")
     keys = "|".join(cluster.keys.values()).encode()
     assert [name for name, content in contents.items() if re.search(keys, content)] == []

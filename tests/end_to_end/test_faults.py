@@ -1,9 +1,11 @@
 """What goes wrong on one machine: kills, a full disk, a damaged checkpoint and a diverging network."""
 
 import errno
+import json
 import os
 import shutil
 import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -149,3 +151,24 @@ def test_a_full_disk_is_named_in_every_stage_and_harms_no_earlier_result(folder,
     again = tabfraud(*on(folder, workdir, "run"))
     assert again.stdout.startswith("The tables are up to date.\nEvery model is trained already."), again
     assert published(workdir) == before
+
+
+def test_trees_and_networks_may_train_at_once_and_share_their_soft_labels(folder):
+    workdir = folder / "at-once"
+    shutil.copytree(folder / "run/tables", workdir / "tables")
+    _, *arguments = on(folder, workdir, None, "models=[blend]")
+    jobs = [
+        subprocess.Popen(
+            [sys.executable, "-m", f"ray_jobs.{stage}", *arguments], stdout=subprocess.PIPE, text=True
+        )
+        for stage in ("tune", "finetune")
+    ]
+    printed = "".join(job.communicate()[0] for job in jobs)
+    assert [job.returncode for job in jobs] == [0, 0]
+    assert printed.count("Estimating the blocked rows' labels 0/1") == 1
+    stages = outcome(folder / "run")[0]
+    trained = {
+        file.parent.name: json.loads(file.read_text()) for file in workdir.glob("stages/*/manifest.json")
+    }
+    assert len(trained) == 4
+    assert trained.items() <= stages.items()

@@ -9,6 +9,8 @@ from sklearn.preprocessing import QuantileTransformer
 from fraud_models.config.schema import Data
 from fraud_models.errors import InputError
 from fraud_models.features.fit import MAX_CATEGORIES, fit_transform, safe_names
+from fraud_models.features.kinds import number_among
+from fraud_models.features.parsing import Notation
 from fraud_models.features.transform import MISSING_CODE, OTHER_CODE, FeatureTransform
 
 
@@ -161,3 +163,12 @@ def test_a_unit_among_numbers_is_named_with_its_setting(value, unit):
     with pytest.raises(InputError, match=rf'data\.units: \["{unit}"\]'):
         fit([value, "7"], numerical=["x"])
     assert fit([value, "7"], numerical=["x"], units=[unit]).numerical[0].knots == [7, 12.5]
+
+
+@pytest.mark.parametrize(
+    "form", ["{}", "00{}", "₹{}.5", "R$ {},50", "{}.5 km/h", "\u2212{}.5", "{}e-05", "({}.00)"]
+)
+def test_quantities_among_categories_are_found_and_names_are_not(form):
+    assert number_among(pa.array([form.format(n) for n in range(1, 9)]), Notation()) == form.format(1)
+    for name in ("m{}", "ABC{}", "iOS {}.2", "10.0.0.{}"):
+        assert number_among(pa.array([name.format(n) for n in range(1, 9)]), Notation()) is None

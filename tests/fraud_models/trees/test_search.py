@@ -36,7 +36,7 @@ def test_a_streamed_fit_equals_lightgbms_own_training(finished):
     categorical = list(range(train.numbers.shape[1], train.matrix().shape[1]))
     data = lgb.Dataset(train.matrix(), train.label, weight=train.weight, categorical_feature=categorical)
     theirs = lgb.train(
-        lightgbm_parameters(settings, seed=3, n_threads=1, max_trees=1000) | {"metric": "average_precision"},
+        lightgbm_parameters(settings, seed=3, n_threads=1) | {"metric": "average_precision"},
         data,
         1000,
         valid_sets=[data.create_valid(valid.matrix(), valid.label)],
