@@ -272,8 +272,5 @@ def test_no_key_reaches_a_log_a_report_or_a_bundle(cluster, disturbed):
     contents = {file: file.read_bytes() for file in logs if file.is_file()}
     contents |= {file.path: Location(f"s3://{file.path}").read() for file in STORE.files()}
     assert {"raylet.out", "stderr", "report.html", "manifest.json"} <= {Path(name).name for name in contents}
-    # The store's own log names the key's id, though not its secret.
-    log = cluster.folder / "store.log"
-    contents[log] = contents[log].replace(cluster.keys["access"].encode(), b"")
     keys = "|".join(cluster.keys.values()).encode()
     assert [name for name, content in contents.items() if re.search(keys, content)] == []
