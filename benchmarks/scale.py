@@ -87,7 +87,8 @@ def figures(folder: Path, n_rows: int) -> dict[str, float]:
     streamed = step("loader", [*here, "stream", file], {"process": "benchmarks.scale"})
     assert int(streamed.lines[-1][1]) == n_rows
     pretrained = step("pre-training", [*here, "pretrain", file], {"worker": "ray::RayTrainWorker"})
-    found["pre-training, rows a second"] = BATCH_ROWS * next(iter(pretrained.rates().values()))
+    (steps_a_second,) = pretrained.rates().values()
+    found["pre-training, rows a second"] = BATCH_ROWS * steps_a_second
     step("search", [TABFRAUD, "tune", file], {"actor": "ray::LightGBMTrial"})
     step("report", [TABFRAUD, "report", file], {"process": "tabfraud report"})
     scoring = ["score", folder / "run/model", source, "-o", folder / "scores.parquet"]

@@ -159,7 +159,9 @@ class Cluster:
         options += [f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false", "-s3.port.iceberg=0"]
         options += ["-dir=.", "-volume.max=0", "-master.volumeSizeLimitMB=1024", "-volume.preStopSeconds=0"]
         options += ["-s3", "-s3.config=../store.json"]
-        self._spawn("store", [_weed(), "server", *options], env={})  # it would log the id of a key found there
+        self._spawn(
+            "store", [_weed(), "server", *options], env={}
+        )  # it would log the id of a key found there
 
     def _has_bucket(self) -> bool:
         store = S3FileSystem(endpoint_override=os.environ["AWS_ENDPOINT_URL"], allow_bucket_creation=True)

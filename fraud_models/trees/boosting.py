@@ -13,6 +13,9 @@ from fraud_models.trees.binning import Binned
 from fraud_models.trees.space import PATIENCE, Settings, badness, lightgbm_parameters
 
 MODEL_FILE = "model.txt"
+# A leaf's rows lie far apart in a long column, so each costs a cache miss there. A second copy of the bins, row
+# by row, costs one miss for all of its features.
+ROW_WISE_FROM = 1_000_000
 
 
 @dataclass
@@ -42,9 +45,10 @@ def boost(data: Binned, settings: Settings, *, seed: int, n_threads: int, max_tr
 
 def grow(data: Binned, settings: Settings, seed: int, n_threads: int) -> Iterator[Boosted]:
     """Yields the one growing fit after each tree."""
-    booster = lgb.Booster(
-        lightgbm_parameters(settings, seed=seed, n_threads=n_threads, space=data.space), data.train
-    )
+    parameters = lightgbm_parameters(settings, seed=seed, n_threads=n_threads, space=data.space)
+    if data.train.num_data() >= ROW_WISE_FROM:
+        parameters |= {"force_col_wise": False, "force_row_wise": True}
+    booster = lgb.Booster(parameters, data.train)
     booster.add_valid(data.valid, "valid")
     fraud, weight = np.asarray(data.valid.get_label()) == 1, data.valid.get_weight()
 

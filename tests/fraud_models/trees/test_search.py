@@ -99,3 +99,16 @@ def test_a_damaged_trial_record_is_run_again_within_the_limit_on_trees(tables):
         first.record(trial, {"valid_ap": 0.5, "n_trees": 7})
     (first.stage.folder / "trials/0-1.json").write(b"")
     assert [(trial.number, trial.max_trees) for trial in SearchRun(search, tables).open_trials()] == [(1, 7)]
+
+
+def test_bins_laid_out_by_row_give_the_same_model(finished, monkeypatch):
+    data, settings = bin_rows(finished.tables, TRAIN, VALID, n_threads=1), draw_settings(0, 3, "ours")
+    by_column = boost(data, settings, seed=0, n_threads=1, max_trees=20)
+    monkeypatch.setattr("fraud_models.trees.boosting.ROW_WISE_FROM", 0)
+    by_row = boost(data, settings, seed=0, n_threads=1, max_trees=20)
+    assert ("[force_row_wise: 1]" in by_row.text(), "[force_row_wise: 1]" in by_column.text()) == (
+        True,
+        False,
+    )
+    assert by_row.result == pytest.approx(by_column.result, abs=1e-6)
+    assert by_row.n_trees > 5
