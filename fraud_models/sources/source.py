@@ -114,7 +114,12 @@ class Source:
         )
         if columns is None:
             return pa.RecordBatchReader.from_batches(dataset.schema, [])
-        return dataset.scanner(columns, batch_size=BATCH_ROWS, fragment_readahead=1).to_reader()
+        # A scanner of the whole would read far ahead of a slow consumer, and hold most of the file.
+        groups = (group for file in dataset.get_fragments() for group in file.split_by_row_group())
+        batches = (
+            b for group in groups for b in group.to_batches(dataset.schema, columns, batch_size=BATCH_ROWS)
+        )
+        return pa.RecordBatchReader.from_batches(pa.schema(map(dataset.schema.field, columns)), batches)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

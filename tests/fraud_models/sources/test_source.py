@@ -141,3 +141,17 @@ def test_too_long_a_row_is_refused_with_the_limit(tmp_path, n_before):
     (tmp_path / "t.csv").write_text("a,b\n" + "1,2\n" * n_before + f"3,{'x' * 2**25}\n")
     with pytest.raises(InputError, match="limit of 16 MB"):
         read(tmp_path / "t.csv")
+
+
+def test_a_partitioned_parquet_folder_is_read_in_order_with_its_partitions(tmp_path):
+    rows = pa.table({"n": range(100), "country": ["de"] * 50 + ["fr"] * 50})
+    pq.write_to_dataset(rows, tmp_path / "t", ["country"], row_group_size=7, use_threads=False)
+    assert read(tmp_path / "t") == rows.to_pydict()
+
+
+def test_parquet_is_held_a_row_group_at_a_time(tmp_path):
+    pq.write_table(pa.table({"n": range(2_000_000)}), tmp_path / "t.parquet", row_group_size=20_000)
+    before, batches = pa.total_allocated_bytes(), Source.open(str(tmp_path / "t.parquet")).batches()
+    next(batches)
+    time.sleep(0.3)  # in which a reader could run ahead
+    assert pa.total_allocated_bytes() - before < 2_000_000
