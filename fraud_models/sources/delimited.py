@@ -79,7 +79,7 @@ def _lines(file: Location, encoding: str, errors: str) -> io.TextIOWrapper:
 
 
 def _best_layout(head: list[str], file: Location) -> _Layout:
-    if "\x00" in "".join(line[:30] for line in head[:2]):
+    if "\x00" in "".join(head[:2])[:10]:  # as in the first bytes of every workbook, and of UTF-16
         raise InputError(
             f"{file} is not a text file in this encoding. If it is a workbook, export it as CSV. If it was saved "
             "as Unicode text, set data.encoding: utf-16."

@@ -155,3 +155,8 @@ def test_parquet_is_held_a_row_group_at_a_time(tmp_path):
     next(batches)
     time.sleep(0.3)  # in which a reader could run ahead
     assert pa.total_allocated_bytes() - before < 2_000_000
+
+
+def test_a_zero_byte_in_a_cell_does_not_make_a_file_a_workbook(tmp_path):
+    (tmp_path / "t.csv").write_text("id,note\n1,a\x00b\n")
+    assert read(tmp_path / "t.csv")["note"] == ["a\x00b"]
