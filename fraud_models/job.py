@@ -3,9 +3,9 @@
 import argparse
 import os
 import signal
+import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -40,8 +40,7 @@ def run_job(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     claim, orphaned = os.environ.pop(SUPERVISED, None), threading.Event()
     if claim is not None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell has it ignored
-        threading.Thread(target=_end_with_supervisor, args=[orphaned], daemon=True).start()
+        _end_with_supervisor(orphaned)
     with exit_on_fault(), ExitStack() as stack:
         config = load_config(arguments.config, arguments.set)
         check_apart(config)
@@ -65,9 +64,15 @@ def exit_on_fault() -> Iterator[None]:
 
 def _end_with_supervisor(orphaned: threading.Event) -> None:
     """Input ends when `tabfraud` stops, even if it was killed. The engine then gets a moment to shut down."""
-    while os.read(0, 1024):
-        pass
-    orphaned.set()
-    os.kill(os.getpid(), signal.SIGINT)
-    time.sleep(GRACE_SECONDS)
-    os.killpg(0, signal.SIGKILL)
+
+    def interrupt() -> None:
+        while os.read(0, 1024):
+            pass
+        orphaned.set()
+        os.kill(os.getpid(), signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell has it ignored
+    threading.Thread(target=interrupt, daemon=True).start()
+    # The rest is left to a process of its own, which inherits the lock, in case this one is killed as well.
+    reaper = ["/bin/sh", "-c", f"read -r _; sleep {GRACE_SECONDS}; kill -s KILL 0"]
+    subprocess.Popen(reaper, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, close_fds=False)

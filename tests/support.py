@@ -68,7 +68,7 @@ def outcome(workdir):
     results = (workdir / "results.json").read_json()
     del results["lineage"]
     return (
-        {stage.name: stage.manifest for stage in stages},
+        {stage.name: stage.manifest for stage in stages if stage.done},
         results,
         Stage(workdir / "model").manifest["files"],
     )

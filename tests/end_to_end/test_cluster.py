@@ -226,7 +226,7 @@ def test_a_commands_job_holds_the_work_directory_until_the_command_is_killed(clu
     deadline = time.monotonic() + 10
     with exclusive(workdir):
         assert time.monotonic() < deadline
-        assert not any(map(is_alive, family))
+        until(lambda: not any(map(is_alive, family)), deadline - time.monotonic())
 
 
 def test_updates_erasure_and_scoring_work_in_the_store_with_keys_from_a_profile(cluster, traffic, tmp_path):

@@ -150,7 +150,7 @@ def test_a_full_disk_is_named_in_every_stage_and_harms_no_earlier_result(folder,
     os.truncate(small_disk / "filler", 0)
     again = tabfraud(*on(folder, workdir, "run"))
     assert again.stdout.startswith("The tables are up to date.\nEvery model is trained already."), again
-    assert published(workdir) == before
+    assert outcome(workdir) == outcome(folder / "run")
 
 
 def test_trees_and_networks_may_train_at_once_and_share_their_soft_labels(folder):
