@@ -36,7 +36,9 @@ def _plain(uri: str) -> str:
             f"A {scheme}:// address holds credentials or options. Give the bucket and the path alone, and the "
             "rest in the environment or a profile, as in AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL."
         )
-    return f"{re.sub('^s3a$', 's3', scheme)}://{posixpath.normpath(rest)}"
+    bucket, _, key = rest.partition("/")
+    key = posixpath.normpath(f"/{key.lstrip('/')}")  # from a root, so that .. never names another bucket
+    return f"{re.sub('^s3a$', 's3', scheme)}://{bucket}{key.rstrip('/')}"
 
 
 @dataclass(frozen=True, init=False)

@@ -16,3 +16,9 @@ def test_an_address_with_credentials_is_refused_and_not_shown(uri):
     with pytest.raises(InputError, match="credentials") as refusal:
         Location(uri)
     assert "se/cret" not in str(refusal.value)
+
+
+def test_a_relative_path_never_leaves_its_bucket():
+    assert (Location("s3://b/") / "../runs").uri == "s3://b/runs"
+    assert [Location(uri).uri for uri in ("s3://b", "s3://b/", "s3://b/..")] == ["s3://b"] * 3
+    assert Location("s3://b/a run/x.yaml").parent.uri == "s3://b/a run"
