@@ -53,33 +53,48 @@ def is_free(workdir):
 
 
 def written(workdir, *patterns):
-    return {file: file.stat().st_mtime_ns for pattern in patterns for file in workdir.glob(pattern)}
+    times = {}
+    for pattern in patterns:
+        with suppress(FileNotFoundError):  # a job may delete a file or a folder meanwhile
+            times |= {file: file.stat().st_mtime_ns for file in workdir.glob(pattern)}
+    return times
 
 
 def published(workdir):
     return {file: file.read_bytes() for file in written(workdir, "model/*", "results.json", "report.html")}
 
 
+def kill_at(sign, folder, workdir, job_too):
+    """Once the command itself has written `sign`: the engine of the one before may have got that far in dying."""
+    before = written(workdir, sign).items()
+    command = subprocess.Popen([TABFRAUD, *on(folder, workdir, "run")], stdout=subprocess.DEVNULL)
+    try:
+        until(lambda: written(workdir, sign).items() - before or command.poll() is not None)
+        assert not is_free(workdir), sign
+        family = descendants(command)
+    finally:
+        command.kill()
+    if job_too:
+        family[0].kill()
+    deadline = time.monotonic() + 10
+    assert command.wait() == -9
+    until(lambda: is_free(workdir) and not any(map(is_alive, family)), deadline - time.monotonic())
+
+
 def test_a_run_that_is_killed_in_every_stage_ends_as_an_undisturbed_one(folder):
     workdir, finished = folder / "killed", {}
-    signs = {  # each with whether the job is killed too, as by a lack of memory
+    # Each with whether the job is killed too, as by a lack of memory. Its engine then works on for some
+    # seconds, so that is done in an engine's last stage, which leaves the next sign to be written.
+    signs = {
         "tables/*/*.parquet": False,
         "tables/*/_delta_log/*.json": True,
         "stages/search-*/trials/*.json": False,
-        "stages/pretraining-*/checkpoint.safetensors": True,
-        "stages/finetuning-*/checkpoint.safetensors": False,
+        "stages/pretraining-*/checkpoint.safetensors": False,
+        "stages/finetuning-*/checkpoint.safetensors": True,
         "stages/blending-*/manifest.json": False,  # the report's first step
     }
     for sign, job_too in signs.items():
-        command = subprocess.Popen([TABFRAUD, *on(folder, workdir, "run")], stdout=subprocess.DEVNULL)
-        until(lambda: written(workdir, sign) or command.poll() is not None)  # noqa: B023
-        assert not is_free(workdir), sign
-        family = descendants(command)
-        for process in [command, *family[:job_too]]:
-            process.kill()
-        deadline = time.monotonic() + 10
-        assert command.wait() == -9
-        until(lambda: is_free(workdir) and not any(map(is_alive, family)), deadline - time.monotonic())  # noqa: B023
+        kill_at(sign, folder, workdir, job_too)
         assert not (workdir / "results.json").exists()
         finished = written(workdir, "stages/*/trials/*.json", "stages/*/manifest.json") | finished
 
