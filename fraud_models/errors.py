@@ -2,7 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class TabfraudError(Exception):
@@ -27,6 +29,18 @@ def explained(error: BaseException) -> TabfraudError | None:
             "Finished work and earlier results are kept. Free some space, and run the same command again."
         )
     return None
+
+
+@contextmanager
+def exit_on_fault(show: Callable[[str], None]) -> Iterator[None]:
+    """Any other error is a bug, and keeps its traceback."""
+    try:
+        yield
+    except Exception as error:
+        if not (fault := explained(error)) and not isinstance(error, OSError):
+            raise
+        show(str(fault or error))
+        sys.exit(fault.exit_status if fault else 1)
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

@@ -4,14 +4,14 @@ import argparse
 import os
 import signal
 import subprocess
-import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
 
 from fraud_models.config.load import load_config
 from fraud_models.config.schema import Config
-from fraud_models.errors import explained
+from fraud_models.errors import exit_on_fault
 from fraud_models.progress import say
 from fraud_models.sources.inputs import check_apart
 from fraud_models.workdir.location import Location
@@ -41,7 +41,7 @@ def run_job(
     claim, orphaned = os.environ.pop(SUPERVISED, None), threading.Event()
     if claim is not None:
         _end_with_supervisor(orphaned)
-    with exit_on_fault(), ExitStack() as stack:
+    with exit_on_fault(partial(say, "error")), ExitStack() as stack:
         config = load_config(arguments.config, arguments.set)
         check_apart(config)
         if claim is None:
@@ -49,17 +49,6 @@ def run_job(
         elif claim:  # Ctrl-Z pauses `tabfraud` alone
             stack.enter_context(renewing(Location(claim), orphaned))
         job(config, arguments)
-
-
-@contextmanager
-def exit_on_fault() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not (fault := explained(error)) and not isinstance(error, OSError):
-            raise
-        say("error", str(fault or error))
-        sys.exit(fault.exit_status if fault else 1)
 
 
 def _end_with_supervisor(orphaned: threading.Event) -> None:

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -77,12 +76,12 @@ def _find_java() -> Path | None:
     return None
 
 
-def s3_settings(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+def s3_settings() -> dict[str, str]:
     """Points Spark at the store that pyarrow and deltalake find in the environment. No key is copied."""
     settings = dict(S3_SETTINGS)
-    if endpoint := environment.get("AWS_ENDPOINT_URL"):
+    if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
         settings["spark.hadoop.fs.s3a.endpoint"] = endpoint
-        settings["spark.hadoop.fs.s3a.endpoint.region"] = environment.get("AWS_REGION", "us-east-1")
+        settings["spark.hadoop.fs.s3a.endpoint.region"] = os.environ.get("AWS_REGION", "us-east-1")
         settings["spark.hadoop.fs.s3a.path.style.access"] = "true"
     return settings
 

@@ -2,10 +2,11 @@
 
 from fraud_models.config.schema import Config
 from fraud_models.daily.backtest import backtest, pending_strategies, scored_days
-from fraud_models.daily.days import BACKTEST, Days
+from fraud_models.daily.days import Days
 from fraud_models.daily.strategies import STRATEGIES
 from fraud_models.job import job_parser, run_job
 from fraud_models.progress import Meter, say
+from fraud_models.workdir.layout import BACKTEST
 from ray_jobs.cluster import WORKER_ENVIRONMENT, ray_cluster, results_of
 from ray_jobs.resources import nodes
 
@@ -15,7 +16,7 @@ def replay_strategy(days: Days, name: str) -> None:
 
 
 def pretrain(days: Days) -> None:
-    from fraud_models.daily.network import pretrained_encoder
+    from fraud_models.daily.encoder import pretrained_encoder
 
     pretrained_encoder(days)
 

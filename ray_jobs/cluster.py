@@ -14,6 +14,7 @@ from typing import Any
 from fraud_models.config.schema import Config
 from fraud_models.progress import say
 from fraud_models.toolchain import cache_folder
+from fraud_models.workdir.layout import LOGS
 from fraud_models.workdir.location import Location
 
 _FOR_EVERY_JOB = {
@@ -88,7 +89,8 @@ def _embedded(config: Config) -> Iterator[None]:
     real_home = str(Path.home())
     environment = loopback_environment(cache_folder() / "ray")
     os.environ.update(environment)
-    os.environ.pop("RAY_AUTH_TOKEN", None)
+    for name in ("RAY_AUTH_TOKEN", "RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
+        os.environ.pop(name, None)  # another cluster's, which Ray Train would call from this one
     # Ray keeps sockets here, and their paths must be short.
     folder = tempfile.mkdtemp(prefix="ray-", dir=None if len(tempfile.gettempdir()) < 24 else "/tmp")
     import ray
@@ -113,7 +115,7 @@ def _embedded(config: Config) -> Iterator[None]:
         )
         yield
     except Exception:
-        logs = Location(config.workdir) / "logs/ray"
+        logs = Location(config.workdir) / LOGS / "ray"
         if logs.is_local and (Path(folder) / "session_latest/logs").exists():
             shutil.copytree(Path(folder) / "session_latest/logs", logs.path, dirs_exist_ok=True)
         raise

@@ -17,6 +17,7 @@ from fraud_models.errors import explained
 from fraud_models.models.plan import Plan
 from fraud_models.models.work import NetworkWork
 from fraud_models.progress import say
+from fraud_models.workdir.layout import LOGS
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import WORKER_ENVIRONMENT
@@ -50,7 +51,7 @@ def train_networks(plan: Plan, works: dict[NetworkWork, str], layout: Layout) ->
                     use_gpu=layout.gpu,
                     resources_per_worker={"CPU": layout.cpus_each},
                 ),
-                run_config=_run_config(Location(plan.config.workdir) / "logs/train"),
+                run_config=_run_config(Location(plan.config.workdir) / LOGS / "train"),
             ).fit()
             return
         except WorkerGroupError as error:

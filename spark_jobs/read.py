@@ -14,6 +14,7 @@ from fraud_models.errors import InputError
 from fraud_models.features.parsing import TICKS_A_SECOND
 from fraud_models.sources.output import write_table
 from fraud_models.sources.source import Source
+from fraud_models.workdir.layout import SCRATCH
 from fraud_models.workdir.location import Location
 
 
@@ -30,10 +31,10 @@ def named(name: str) -> Column:
 def scratch_folder(spark: SparkSession, inside: Location) -> Iterator[Location]:
     """For one job, after which Spark's cache is cleared too."""
     try:
-        yield inside / "scratch"
+        yield inside / SCRATCH
     finally:
         spark.catalog.clearCache()
-        (inside / "scratch").delete()
+        (inside / SCRATCH).delete()
 
 
 def read_source(spark: SparkSession, source: Source, scratch: Location) -> DataFrame:

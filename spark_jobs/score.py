@@ -4,6 +4,7 @@ import argparse
 import re
 import uuid
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -14,8 +15,7 @@ from fraud_models.bundle.bundle import Bundle, decided_schema
 from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.score_table import columns_to_read
 from fraud_models.config.schema import Resources
-from fraud_models.errors import InputError
-from fraud_models.job import exit_on_fault
+from fraud_models.errors import InputError, exit_on_fault
 from fraud_models.progress import say
 from fraud_models.sources.source import Source, format_of
 from fraud_models.workdir.delta import is_delta
@@ -97,5 +97,5 @@ if __name__ == "__main__":
     parser.add_argument("-o", "--output", required=True, help="the folder of a Delta table")
     parser.add_argument("--reasons", action="store_true", help="add the features that raised each score most")
     parser.add_argument("--encoding", default="utf-8", help="of a CSV input, such as cp1252")
-    with exit_on_fault():
+    with exit_on_fault(partial(say, "error")):
         main(parser.parse_args())

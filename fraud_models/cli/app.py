@@ -1,7 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
 import signal
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +9,7 @@ from typer import Argument, Option
 
 from fraud_models.cli import daily, scoring
 from fraud_models.cli.options import ConfigFile, Overrides
-from fraud_models.errors import TabfraudError, explained
+from fraud_models.errors import exit_on_fault
 
 app = typer.Typer(
     help="Fraud models under selection bias: build the tables, train the models, compare them.",
@@ -172,12 +171,13 @@ app.command()(daily.rollback)
 app.command()(daily.erase)
 
 
+def _show_error(text: str) -> None:
+    from fraud_models.cli.terminal import show_error
+
+    show_error(text)
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with exit_on_fault(_show_error):
         app()
-    except (TabfraudError, OSError) as error:
-        from fraud_models.cli.terminal import show_error
-
-        show_error(str(explained(error) or error))
-        sys.exit(getattr(error, "exit_status", 1))

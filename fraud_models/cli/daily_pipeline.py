@@ -7,19 +7,21 @@ from fraud_models.bundle.manifest import CALIBRATION_FILE
 from fraud_models.cli.pipeline import Pipeline
 from fraud_models.cli.terminal import show, show_backtest
 from fraud_models.daily.backtest import pending_strategies, scored_days
-from fraud_models.daily.days import BACKTEST, DAILY, Days
+from fraud_models.daily.days import Days
 from fraud_models.daily.loading import Load
 from fraud_models.daily.releases import Releases
 from fraud_models.daily.update import is_withdrawn, learn, publish, roll_back
 from fraud_models.decisions.calibration import UNCHANGED, Calibration
 from fraud_models.removal.erase import erase, listed_values
 from fraud_models.removal.purge import expire
-from fraud_models.report.publish import BACKTEST_REPORT, MODEL, publish_backtest
 from fraud_models.sources.inputs import Inputs, check_apart
+from fraud_models.workdir.layout import BACKTEST, DAILY, MODEL
 
 
 class DailyPipeline(Pipeline):
     def backtest(self) -> None:
+        from fraud_models.report.backtest import gather_backtest
+
         inputs = Inputs.open(self.config)
         with self.exclusive():
             try:
@@ -27,11 +29,10 @@ class DailyPipeline(Pipeline):
                 days = Days.open(self.config, BACKTEST)
                 if scored_days(days) and pending_strategies(days):
                     self.start("ray_jobs.backtest", [], "ray.log")
-                show_backtest(publish_backtest(days))
+                self.publish_page(BACKTEST, gather_backtest(days), show_backtest)
             finally:
                 if self.config.daily.retention:  # a backtest has had to copy rows that are older
                     (self.workdir / BACKTEST).delete()
-        show(f"Report: {self.workdir / BACKTEST_REPORT}")
 
     def update(self, as_of: date, *, force: bool) -> None:
         inputs = Inputs.open(self.config)

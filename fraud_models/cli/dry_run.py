@@ -13,6 +13,7 @@ from fraud_models.models.plan import Plan
 from fraud_models.models.work import NetworkWork, Work
 from fraud_models.removal.erased import ERASED
 from fraud_models.sources.inputs import Inputs
+from fraud_models.workdir.layout import DRY_RUN
 from fraud_models.workdir.rows import count
 from fraud_models.workdir.tables import tables_are_current
 
@@ -24,7 +25,7 @@ def show_estimate(pipeline: Pipeline) -> None:
         if tables_are_current(pipeline.config, inputs.versions):
             _show(pipeline.plan())
             return
-        folder = pipeline.workdir / "dry-run"
+        folder = pipeline.workdir / DRY_RUN
         overrides = [*pipeline.overrides, f"workdir={json.dumps(folder.uri, ensure_ascii=False)}"]
         scratch = Pipeline.open(pipeline.config_file, overrides, study=pipeline.study)
         scratch.hold = pipeline.hold

@@ -1,10 +1,10 @@
 """The stages of a run, in order. Each engine starts at most once, and not at all if its work is done."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from fraud_models.cli.supervise import supervise
 from fraud_models.cli.terminal import show, show_results, show_verdict
@@ -14,9 +14,10 @@ from fraud_models.job import RAY_STAGES
 from fraud_models.models.plan import Plan
 from fraud_models.models.registry import MODELS, Trees
 from fraud_models.models.work import Blending, Work
-from fraud_models.report.publish import MODEL, REPORT, STUDY_REPORT, publish_report, publish_study
+from fraud_models.report.publish import publish_report
 from fraud_models.sources.inputs import Inputs
 from fraud_models.toolchain import cache_folder
+from fraud_models.workdir.layout import LOGS, MODEL, REPORT, STUDY
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.lock import Hold, exclusive
 from fraud_models.workdir.stage import fingerprint
@@ -75,12 +76,24 @@ class Pipeline:
 
     def report(self) -> None:
         if self.study:
-            show_verdict(publish_study(self.plan()))
-            show(f"Report: {self.workdir / STUDY_REPORT}")
+            from fraud_models.report.study import gather_study
+
+            self.publish_page(STUDY, gather_study(self.plan()), show_verdict)
         else:
             show_results(publish_report(self.plan()))
             show(f"Model:  {self.workdir / MODEL}")
             show(f"Report: {self.workdir / REPORT}")
+
+    def publish_page(
+        self, name: str, results: dict[str, Any], summarise: Callable[[dict[str, Any]], None]
+    ) -> None:
+        from fraud_models.report.page import render
+
+        page = self.workdir / f"{name}.html"
+        page.write(render(f"{name}.html.j2", results))
+        (self.workdir / f"{name}.json").write_json(results)
+        summarise(results)
+        show(f"Report: {page}")
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -90,7 +103,7 @@ class Pipeline:
     @property
     def logs(self) -> Path:
         if self.workdir.is_local:
-            return Path(self.workdir.path) / "logs"
+            return Path(self.workdir.path) / LOGS
         return cache_folder() / "logs" / fingerprint(self.workdir.uri)
 
     def start(self, module: str, arguments: list[str], log: str) -> None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from fraud_models.batch import Batch
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
+from fraud_models.workdir.layout import BACKTEST, TABLES_FOLDER
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.rows import Rows, Subset, count, scan, to_batch
 from fraud_models.workdir.sample import sample_traffic
@@ -17,7 +18,6 @@ from fraud_models.workdir.stage import Stage, code_version, fingerprint
 from fraud_models.workdir.tables import Tables
 
 DAY = timedelta(days=1)
-BACKTEST, DAILY = "backtest", "daily"  # folders of the work directory
 SELECTION_FILE = "selection.json"
 MAX_CELLS = 40_000_000  # of one fit, which holds its rows in memory
 
@@ -25,7 +25,7 @@ MAX_CELLS = 40_000_000  # of one fit, which holds its rows in memory
 def days_stage(config: Config, folder: str) -> Stage:
     if not config.data.time:
         raise InputError("Daily learning needs data.time, the column that says when a row happened.")
-    return Stage(Location(config.workdir) / folder / "tables")
+    return Stage(Location(config.workdir) / folder / TABLES_FOLDER)
 
 
 def backtest_settings(config: Config) -> str:

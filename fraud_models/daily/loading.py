@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
 from fraud_models.config.schema import Config
-from fraud_models.daily.days import BACKTEST, DAILY, DAY, backtest_settings, days_stage
+from fraud_models.daily.days import DAY, backtest_settings, days_stage
 from fraud_models.daily.releases import Releases
 from fraud_models.errors import InputError
 from fraud_models.sources.inputs import Inputs
+from fraud_models.workdir.layout import BACKTEST, DAILY
 from fraud_models.workdir.stage import Stage, fingerprint
 from fraud_models.workdir.tables import FORMAT, Tables
 

@@ -3,27 +3,22 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from datetime import date
 
 import numpy as np
 import torch
 from scipy.special import expit
 
 from fraud_models.batch import Batch
-from fraud_models.daily.days import BACKTEST, DAY, MAX_CELLS, Days
+from fraud_models.daily.days import Days
+from fraud_models.daily.encoder import daily_network, new_encoder, pretrained_encoder
 from fraud_models.daily.strategies import Strategy
-from fraud_models.models.network_trainer import CHECKPOINT_FILE, ENCODER_FILE, MODEL_FILE, build_encoder
-from fraud_models.models.registry import MODELS, Network
-from fraud_models.networks.architecture import architecture
-from fraud_models.networks.encoder import Encoder
-from fraud_models.objectives.self_supervised import SelfSupervised
+from fraud_models.models.network_trainer import CHECKPOINT_FILE, MODEL_FILE
 from fraud_models.objectives.supervised import Committee, classifier
-from fraud_models.training.checkpoint import dump_state, dump_weights, load_state, load_weights
+from fraud_models.training.checkpoint import dump_state, load_state, load_weights
 from fraud_models.training.export import to_onnx
 from fraud_models.training.loop import fit, predict
 from fraud_models.training.schedule import schedule
 from fraud_models.training.state import State
-from fraud_models.workdir.stage import Stage, fingerprint
 
 BATCH_ROWS = 256
 FRAUDS_PER_BATCH = 32
@@ -51,7 +46,7 @@ class NetworkLearner:
             self._committee = self._build(seed)
         n_passes, least, most = LATER_FIT if resume else FIRST_FIT
         n_steps = min(max(math.ceil(n_passes * rows.label.sum() / FRAUDS_PER_BATCH), least), most)
-        plan = schedule("supervised", _network(self._days).size, paper=False, n_rows=len(rows))
+        plan = schedule("supervised", daily_network(self._days).size, paper=False, n_rows=len(rows))
         plan = replace(
             plan, epochs=1, max_steps_per_epoch=None, averaging_steps=AVERAGED_STEPS, mixed_precision=False
         )
@@ -88,7 +83,7 @@ class NetworkLearner:
     def _build(self, seed: int) -> Committee:
         torch.manual_seed(seed)
         n_members = self._days.config.daily.members if self._strategy.ensemble else 1
-        encoders = [_encoder(self._days) for _ in range(n_members)]
+        encoders = [new_encoder(self._days) for _ in range(n_members)]
         if self._pretrained:
             for encoder in encoders:
                 load_weights(encoder, self._pretrained)
@@ -112,40 +107,3 @@ def rich_in_frauds(rows: Batch, risk: np.ndarray, n_steps: int, seed: int) -> It
         classes.append((drawn, mass[-1] / size / favour[drawn]))
     chosen, weights = (np.hstack(parts) for parts in zip(*classes, strict=True))
     return (replace(rows[i], weight=w.astype(np.float32)) for i, w in zip(chosen, weights, strict=True))
-
-
-def pretrained_encoder(days: Days) -> bytes | None:
-    """SSL on the traffic before the first scored day, if `daily.network` asks for it. It is done once."""
-    network, config, tables = _network(days), days.config, days.tables
-    if not network.pretraining:
-        return None
-    name = fingerprint(tables.manifest["files"], tables.manifest["start"], config.daily.network, config.seed)
-    stage = Stage(tables.stage.folder / f"encoder-{name}")  # updates keep theirs when its rows have expired
-    if days.folder == BACKTEST:
-        stage = tables.work_stage(f"encoder-{fingerprint(name, tables.fingerprint, str(config.daily.skip))}")
-    if not stage.done:
-        rows = days.traffic(date.min, days.start - DAY, MAX_CELLS // len(tables.transform.columns))
-        assert rows
-        plan = schedule("ssl", network.size, paper=False, n_rows=len(rows))
-
-        def epoch(number: int) -> Iterator[Batch]:
-            order = np.random.default_rng([config.seed, number]).permutation(len(rows))
-            return (rows[order[i : i + plan.batch_size]] for i in range(0, len(rows), plan.batch_size))
-
-        torch.set_num_threads(1)
-        torch.manual_seed(config.seed)
-        objective = SelfSupervised(_encoder(days), paper=False)
-        fit(objective, train=epoch, valid=None, schedule=plan, seed=config.seed, device=_CPU)
-        stage.commit({ENCODER_FILE: dump_weights(objective.encoder)})
-    return stage.read(ENCODER_FILE)
-
-
-def _network(days: Days) -> Network:
-    name = days.config.daily.network
-    network = Network("tabm-small") if name == "tabm" else MODELS[name]
-    assert isinstance(network, Network)
-    return network
-
-
-def _encoder(days: Days) -> Encoder:
-    return build_encoder(days.tables.transform, architecture(_network(days).size, paper=False))

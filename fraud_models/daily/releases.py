@@ -9,8 +9,8 @@ from typing import Any
 
 from fraud_models.bundle.manifest import Contents
 from fraud_models.config.schema import Config
-from fraud_models.daily.days import DAILY
 from fraud_models.errors import InputError
+from fraud_models.workdir.layout import DAILY
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
 

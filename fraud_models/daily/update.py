@@ -7,11 +7,11 @@ from fraud_models.bundle.export import PLAIN_MEMBER, Trained, assemble
 from fraud_models.bundle.manifest import Contents
 from fraud_models.config.schema import Config
 from fraud_models.daily.checks import check_bundle, check_features, check_lesson
-from fraud_models.daily.days import DAILY, DAY, Days
+from fraud_models.daily.days import DAY, Days
 from fraud_models.daily.releases import Release, Releases, learning_settings
 from fraud_models.daily.replay import Replay
 from fraud_models.errors import InputError
-from fraud_models.report.publish import MODEL
+from fraud_models.workdir.layout import DAILY, MODEL
 from fraud_models.workdir.location import Location
 
 

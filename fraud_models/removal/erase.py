@@ -12,13 +12,12 @@ from xxhash import xxh64_intdigest
 
 from fraud_models.bundle.manifest import Contents
 from fraud_models.config.schema import Config
-from fraud_models.daily.days import DAILY
 from fraud_models.errors import InputError
 from fraud_models.removal.erased import Erased
 from fraud_models.removal.purge import OWNERS, purge
-from fraud_models.report.publish import MODEL
 from fraud_models.sources.source import Source
 from fraud_models.sources.spelling import WHOLE_NUMBER, normal_text
+from fraud_models.workdir.layout import DAILY, MODEL, STAGES, TABLES_FOLDER
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import MANIFEST, Stage
 
@@ -58,7 +57,7 @@ def erase(config: Config, ids: Sequence[str], entities: Sequence[str]) -> Erasur
     for kind, values in given.items():
         Erased.open(config.workdir).add(kind, values)
 
-    for tables in (Stage(Location(config.workdir) / owner / "tables") for owner in OWNERS):
+    for tables in (Stage(Location(config.workdir) / owner / TABLES_FOLDER) for owner in OWNERS):
         named_by = tables.manifest.get("named_by", {}) if tables.done else config.data.naming
         if other := [
             kind for kind in given if given[kind] and named_by.get(kind) != config.data.naming[kind]
@@ -123,7 +122,7 @@ def _entity_hashes(entity: str) -> set[int]:
 
 
 def _bundles(workdir: Location) -> Iterator[tuple[Location, dict]]:
-    owners = [*(workdir / "stages").folders(), *(workdir / DAILY / "releases").folders()]
+    owners = [*(workdir / STAGES).folders(), *(workdir / DAILY / "releases").folders()]
     for folder in [
         workdir / MODEL,
         *(f for owner in owners for f in owner.folders() if f.name.startswith(MODEL)),

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fraud_models.config.schema import Config
-from fraud_models.daily.days import BACKTEST, DAILY, days_stage, midnight
+from fraud_models.daily.days import days_stage, midnight
 from fraud_models.removal.stored_table import Choice, StoredTable
+from fraud_models.workdir.layout import BACKTEST, DAILY, DRY_RUN, REPORT_STAGE, SCRATCH, STAGES, TABLES_FOLDER
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
 from fraud_models.workdir.tables import TABLES
@@ -35,15 +36,14 @@ def expire(config: Config, as_of: date) -> None:
 
 def purge(workdir: Location, chosen: Choice, witness: Witness = lambda owner, rows: None) -> None:
     """It can be stopped at any point, and run again."""
-    (workdir / "dry-run").delete()
+    (workdir / DRY_RUN).delete()
     for owner in OWNERS:
-        folder = workdir / owner
-        (folder / "tables/scratch").delete()
-        tables = {name: StoredTable(folder / f"tables/{name}") for name in TABLES}
+        stage = Stage(workdir / owner / TABLES_FOLDER)
+        (stage.folder / SCRATCH).delete()
+        tables = {name: StoredTable(stage.folder / name) for name in TABLES}
         counts = {name: table.search(chosen, partial(witness, owner)) for name, table in tables.items()}
-        stage, touched = Stage(folder / "tables"), any(table.holding for table in tables.values())
-        if touched and owner != DAILY:
-            _forget_training(folder, stage)
+        if owner != DAILY and any(table.holding for table in tables.values()):
+            _forget_training(workdir / owner, stage)
         for table in tables.values():
             table.rewrite(chosen)
         versions = {name: table.version() for name, table in tables.items()}
@@ -60,6 +60,6 @@ def _forget_training(folder: Location, tables: Stage) -> None:
     """Saved scores and soft labels follow the rows one for one. Reports and their bundles stay."""
     if tables.done:
         tables.amend(settings=None)
-    for stage in (folder / "stages").folders():
-        if not stage.name.startswith("report-"):
+    for stage in (folder / STAGES).folders():
+        if not stage.name.startswith(REPORT_STAGE):
             stage.delete()

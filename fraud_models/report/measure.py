@@ -78,6 +78,11 @@ class Evaluation:
         weight = self.weight[rows] if scored_rows(self.plan.tables)[self.split].weighted else None
         return [average_precision(self.label[rows], score[rows], weight) for score in scores]
 
+    def best_fit(self, model: str) -> Fit:
+        """The model's best seed on these rows."""
+        fits = [fit for fit in self.plan.fits if fit.model == model]
+        return max(fits, key=lambda fit: self.ap(self.scores(fit)[None]))
+
 
 def recommend(valid_ap: dict[str, float]) -> str:
     """The best model on validation. Of those tied with it, the first in the registry, which is the simplest."""

@@ -4,16 +4,12 @@ import json
 from typing import Any
 
 from fraud_models.bundle.manifest import THRESHOLDS_FILE, Contents
-from fraud_models.config.schema import Config
-from fraud_models.daily.days import Days
 from fraud_models.errors import InputError, suggestion
 from fraud_models.models.plan import Plan
 from fraud_models.report.lineage import lineage
+from fraud_models.workdir.layout import MODEL, REPORT, REPORT_STAGE, RESULTS, STAGES
 from fraud_models.workdir.location import Location, to_json
 from fraud_models.workdir.stage import Stage, fingerprint
-
-RESULTS, REPORT, MODEL = "results.json", "report.html", "model"
-STUDY_REPORT, BACKTEST_REPORT = "study.html", "backtest.html"
 
 
 def publish_report(plan: Plan) -> dict[str, Any]:
@@ -37,7 +33,6 @@ def publish_model(plan: Plan, model: str, folder: Location) -> None:
     """Writes the bundle of any of the plan's models, to an empty folder or over another bundle."""
     from fraud_models.bundle.export import make_bundle
     from fraud_models.report.measure import Evaluation
-    from fraud_models.report.results import best_fit
 
     if model not in plan.models:
         raise InputError(f"This run has no model {model!r}.{suggestion(model, plan.models)}")
@@ -45,30 +40,10 @@ def publish_model(plan: Plan, model: str, folder: Location) -> None:
         raise InputError(f"{folder} exists and is not a bundle. Name a new folder.")
     kept = Stage(_stage(plan).folder / f"{MODEL}-{model}")
     if not kept.done:
-        make_bundle(plan, best_fit(Evaluation.load(plan, "valid"), model)).write(kept.folder)
+        make_bundle(plan, Evaluation.load(plan, "valid").best_fit(model)).write(kept.folder)
     Contents.read(kept.folder).publish(folder)
 
 
 def _stage(plan: Plan) -> Stage:
     name = fingerprint(plan.tables.fingerprint, lineage(plan.config, plan.tables))
-    return Stage(Location(plan.config.workdir) / f"stages/report-{name}")
-
-
-def publish_study(plan: Plan) -> dict[str, Any]:
-    from fraud_models.report.study import gather_study
-
-    return _publish_page(plan.config, "study", gather_study(plan))
-
-
-def publish_backtest(days: Days) -> dict[str, Any]:
-    from fraud_models.report.backtest import gather_backtest
-
-    return _publish_page(days.config, "backtest", gather_backtest(days))
-
-
-def _publish_page(config: Config, name: str, results: dict[str, Any]) -> dict[str, Any]:
-    from fraud_models.report.page import render
-
-    (Location(config.workdir) / f"{name}.html").write(render(f"{name}.html.j2", results))
-    (Location(config.workdir) / f"{name}.json").write_json(results)
-    return results
+    return Stage(Location(plan.config.workdir) / STAGES / f"{REPORT_STAGE}{name}")

@@ -41,7 +41,7 @@ def gather(plan: Plan) -> tuple[dict[str, Any], Contents]:
         for name, measured in compare(test, scores).items()
     }
     fits = {name: [fit for fit in plan.fits if fit.model == name] for name in plan.models}
-    best = {name: fits[name][np.argmax(valid_ap[name])] for name in plan.models}
+    best = {name: valid.best_fit(name) for name in plan.models}
     recommended = recommend({name: figures[name]["valid_ap"] for name in plan.models})
     bundle = make_bundle(plan, best[recommended])
     transform = plan.tables.transform
@@ -63,12 +63,6 @@ def gather(plan: Plan) -> tuple[dict[str, Any], Contents]:
         "lineage": lineage(plan.config, plan.tables),
     }
     return {"verdict": verdict(results), **results}, bundle
-
-
-def best_fit(valid: Evaluation, model: str) -> Fit:
-    """The model's best seed on validation."""
-    fits = [fit for fit in valid.plan.fits if fit.model == model]
-    return max(fits, key=lambda fit: valid.ap(valid.scores(fit)[None]))
 
 
 def _population(evaluation: Evaluation) -> dict[str, Any]:

@@ -6,9 +6,8 @@ from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
 from fraud_models.sources.limits import check_n_features
 from fraud_models.sources.source import Source
+from fraud_models.workdir.layout import CLEARED
 from fraud_models.workdir.location import Location
-
-_OWN = ("tables", "stages", "daily", "backtest", "dry-run", "logs")  # folders whose files may be deleted
 
 
 @dataclass(frozen=True)
@@ -27,12 +26,16 @@ class Inputs:
         return inputs
 
     @property
+    def _sources(self) -> list[Source]:
+        return [source for source in (self.traffic, self.outcomes) if source]
+
+    @property
     def locations(self) -> list[Location]:
-        return [source.location for source in (self.traffic, self.outcomes) if source]
+        return [source.location for source in self._sources]
 
     @property
     def versions(self) -> dict[str, str]:
-        return {source.location.uri: source.version for source in (self.traffic, self.outcomes) if source}
+        return {source.location.uri: source.version for source in self._sources}
 
     def check_columns(self, config: Config) -> None:
         data = config.data
@@ -52,5 +55,5 @@ def check_apart(config: Config) -> None:
     workdir, outcomes = Location(config.workdir), config.data.outcomes
     for source in [config.data.source, *([outcomes.source] if outcomes else [])]:
         path = f"{source}/"
-        if f"{workdir}/".startswith(path) or path.startswith(tuple(f"{workdir / own}/" for own in _OWN)):
+        if f"{workdir}/".startswith(path) or path.startswith(tuple(f"{workdir / own}/" for own in CLEARED)):
             raise InputError(f"The work directory's files would mix with {source}. Move `workdir`.")

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fraud_models.errors import InputError, TabfraudError
+from fraud_models.workdir.layout import LOGS
 from fraud_models.workdir.location import Location
 
 TREES, NETWORKS = EVERYTHING = ("trees", "networks")  # the one may train beside the other
@@ -37,7 +38,7 @@ def exclusive(workdir: Location, parts: Sequence[str] = EVERYTHING) -> Iterator[
     if workdir.is_file():
         raise InputError(f"workdir is a file, {workdir}. Name a folder.")
     busy = BusyError(f"Another tabfraud run is at work in {workdir}. Wait for it, or use another workdir.")
-    with (_locked if workdir.is_local else _leased)(workdir / "logs/locks", parts, busy) as hold:
+    with (_locked if workdir.is_local else _leased)(workdir / LOGS / "locks", parts, busy) as hold:
         yield hold
 
 

@@ -9,6 +9,7 @@ from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
 from fraud_models.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.workdir.delta import data_files, is_delta, open_delta
+from fraud_models.workdir.layout import STAGES, TABLES_FOLDER
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage, code_version, fingerprint
 
@@ -18,7 +19,7 @@ SPLITS = ("train", "valid", "test")
 
 
 def tables_stage(config: Config) -> Stage:
-    return Stage(Location(config.workdir) / "tables")
+    return Stage(Location(config.workdir) / TABLES_FOLDER)
 
 
 def settings_fingerprint(config: Config) -> str:
@@ -76,7 +77,7 @@ class Tables:
         return FeatureTransform.from_json(json.loads(self.stage.read(TRANSFORM_FILE)))
 
     def work_stage(self, name: str) -> Stage:
-        return Stage(self.stage.folder.parent / "stages" / name)
+        return Stage(self.stage.folder.parent / STAGES / name)
 
     def count(self, table: str, split: str, what: str = "rows") -> int:
         """`what` is "rows" or "frauds"."""

@@ -183,6 +183,26 @@ def test_a_node_that_is_not_replaced_is_not_waited_for_for_ever(cluster):
     assert "no longer has room for 999" in done.stderr
 
 
+def test_training_waits_while_another_job_holds_the_cluster(cluster, disturbed, monkeypatch):
+    code = f"""
+import ray
+ray.init({cluster.address("ray")!r})
+ray.get(ray.util.placement_group([{{"CPU": 1}}]).ready())
+print("holding", flush=True)
+input()
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as other:
+        assert b"holding\n" in other.stdout
+        monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "2")
+        settings = f"--set=resources.ray_address={cluster.address('ray')}", "--set=pretrain.epochs=1"
+        job = Job(cluster, "waiting", TABFRAUD, "pretrain", CONFIG.uri, *settings)
+        job.once(lambda: "Still waiting for room" in job.log.read_text())
+        other.communicate(b"\n")
+    assert "cut short" not in job.finish()
+
+
 def holder(workdir):
     code = f"""
 import signal, time

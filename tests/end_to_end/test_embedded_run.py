@@ -1,7 +1,9 @@
 """`tabfraud` as a laptop's user starts it, with engines of its own."""
 
 import json
+import select
 import signal
+import socket
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -33,10 +35,18 @@ def runs(folder):
 
 
 @pytest.fixture(scope="module")
-def finished_run(folder, runs):
+def other_cluster():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def finished_run(folder, runs, other_cluster):
     assert not (folder / "run/results.json").exists()
     runs[-1].survivors()
-    watched = watch(folder, "run", "run.yaml")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_ADDRESS", f"http://127.0.0.1:{other_cluster.getsockname()[1]}")
+        watched = watch(folder, "run", "run.yaml")
     assert watched.status == 0, watched.printed
     return watched
 
@@ -51,6 +61,10 @@ def test_the_engines_listen_on_loopback_only(runs, finished_run):
     listeners = set.union(*(run.listeners for run in (*runs, finished_run)))
     assert {"java", "raylet", "gcs_server", "ray::RayTrain"} <= {name[:13] for name, _ in listeners}
     assert [run.outside_listeners() for run in (*runs, finished_run)] == [[], [], []]
+
+
+def test_a_cluster_that_the_environment_names_is_never_called(finished_run, other_cluster):
+    assert select.select([other_cluster], [], [], 0)[0] == []
 
 
 def test_all_nine_rows_of_table_2_run(folder, finished_run):

@@ -6,12 +6,13 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from fraud_models.config.schema import Daily
-from fraud_models.daily.days import BACKTEST, Days
+from fraud_models.daily.days import Days
 from fraud_models.daily.replay import Replay
 from fraud_models.daily.strategies import STRATEGIES
 from fraud_models.errors import InputError
 from fraud_models.report.backtest import gather_backtest
 from fraud_models.report.page import render
+from fraud_models.workdir.layout import BACKTEST
 from tests.daily_support import NO_FRAUD, NO_ROWS, START, backtest_scores, day, pipeline
 
 
@@ -125,11 +126,11 @@ def test_an_outcome_counts_only_if_it_is_known_when_its_day_is_due(spark, rows, 
 
 
 def test_a_pretrained_encoder_changes_the_start(replayed, monkeypatch):
-    from fraud_models.daily import network
+    from fraud_models.daily import encoder, network
 
     monkeypatch.setattr(network, "FIRST_FIT", (1, 60, 60))
-    usual = network.schedule
-    monkeypatch.setattr(network, "schedule", lambda *a, **k: replace(usual(*a, **k), epochs=1))
+    usual = encoder.schedule
+    monkeypatch.setattr(encoder, "schedule", lambda *a, **k: replace(usual(*a, **k), epochs=1))
     plain = Days.open(replayed.config, BACKTEST)
     days, plain = (
         replace(plain, config=with_daily(plain.config, network=n)) for n in ("ft-small-ssl", "ft-small")
@@ -138,6 +139,9 @@ def test_a_pretrained_encoder_changes_the_start(replayed, monkeypatch):
     ours, theirs = (Replay.begin("incremental", each).score(rows) for each in (days, plain))
     assert average_precision_score(rows.label, ours) > 3 * rows.label.mean()
     assert not np.allclose(ours, theirs, atol=0.01)
+
+    skipping = replace(days, config=with_daily(days.config, skip=[day(2)]))
+    assert encoder.pretrained_encoder(skipping) != encoder.pretrained_encoder(days)
 
 
 def test_too_few_days_are_refused(spark, rows, tmp_path):

@@ -10,14 +10,16 @@ import pytest
 from fraud_models import load_bundle
 from fraud_models.bundle.manifest import Contents
 from fraud_models.daily.checks import check_features, check_lesson
-from fraud_models.daily.days import BACKTEST, DAILY, Days
+from fraud_models.daily.days import Days
 from fraud_models.daily.releases import Releases
 from fraud_models.daily.replay import Replay
 from fraud_models.daily.strategies import STRATEGIES
 from fraud_models.daily.update import learn, publish
 from fraud_models.errors import InputError
+from fraud_models.workdir.layout import BACKTEST, DAILY
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
+from fraud_models.workdir.tables import FORMAT
 from tests.daily_support import NO_ROWS, START, backtest_scores, day, pipeline
 from tests.fraud_models.bundle.kept import FOLDER
 
@@ -212,6 +214,13 @@ def test_with_only_a_time_and_no_delay_an_empty_day_changes_nothing(spark, rows,
     assert published_day(tmp_path) == "2024-01-10"
 
 
+def test_an_update_says_so_while_its_model_is_not_calibrated(spark, rows, tmp_path, capsys):
+    daily = pipeline(spark, tmp_path, rows, strategy="static")
+    for today, calibrated in ((START, False), (day(12), True)):
+        daily.update(today, force=False)
+        assert ("Too few frauds have been scored" in capsys.readouterr().out) != calibrated
+
+
 def test_the_state_of_format_1_carries_on(spark, rows, tmp_path):
     shutil.copytree(FOLDER.parent / "daily_format_1/daily", tmp_path / "run/daily")
     pipeline(spark, tmp_path, rows, strategy="incremental-transfer").update(day(12), force=False)
@@ -233,3 +242,11 @@ def test_changed_settings_a_future_day_and_a_short_retention_are_refused(spark, 
     with pytest.raises(InputError, match=r"reads the last 6 days.*daily\.retention"):
         pipeline(spark, copy, None, strategy="window-lgbm", retention="5d")
     assert Days.open(pipeline(spark, copy, None).config, DAILY).end == day(12)
+
+
+def test_daily_tables_of_a_later_format_are_refused_and_left_alone(spark, copy):
+    Stage(Location(copy / "run/daily/tables")).amend(format=FORMAT + 1)
+    before = files(copy / "run/daily")
+    with pytest.raises(InputError, match="later release"):
+        pipeline(spark, copy, None, strategy="window-lgbm", retention="6d").update(day(17), force=False)
+    assert files(copy / "run/daily") == before

@@ -12,12 +12,13 @@ from benchmarks.in_process import train_here
 from fraud_models import load_bundle
 from fraud_models.cli import dry_run
 from fraud_models.cli.pipeline import Pipeline
-from fraud_models.daily.days import DAILY, Days
+from fraud_models.daily.days import Days
 from fraud_models.errors import InputError
 from fraud_models.models.plan import Plan
 from fraud_models.removal.erase import erase
 from fraud_models.removal.erased import Erased
 from fraud_models.report.publish import publish_report
+from fraud_models.workdir.layout import DAILY
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.tables import TABLES, Tables
 from spark_jobs.events import to_events

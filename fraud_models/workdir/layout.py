@@ -1,0 +1,10 @@
+"""The names of what a work directory holds."""
+
+RESULTS, REPORT, MODEL = "results.json", "report.html", "model"
+STUDY = "study"
+TABLES_FOLDER, STAGES = "tables", "stages"
+BACKTEST, DAILY, DRY_RUN = "backtest", "daily", "dry-run"  # each has tables of its own
+SCRATCH = "scratch"  # inside a folder of tables, while they are built
+LOGS = "logs"
+REPORT_STAGE = "report-"  # how the name of a report's stage begins
+CLEARED = (MODEL, TABLES_FOLDER, STAGES, BACKTEST, DAILY, DRY_RUN, LOGS)  # folders whose files may be deleted
