@@ -18,6 +18,7 @@ from spark_jobs.roles import (
     id_role,
     label_role,
     normal_word,
+    spelled_out,
     time_role,
     trimmed,
 )
@@ -66,7 +67,7 @@ def to_events(
     if data.id:
         traffic = _without(traffic, erased, "id", roles["id"].value)
     if data.entity:
-        traffic = _without(traffic, erased, "entity", named(data.entity))
+        traffic = _without(traffic, erased, "entity", spelled_out(traffic, data.entity))
     if not check_roles(traffic, list(roles.values())) and not since:
         raise InputError("The table has no rows.")
 
@@ -77,7 +78,7 @@ def to_events(
     if data.segment:
         columns["_segment"] = F.when(~_is_missing(named(data.segment)), trimmed(named(data.segment)))
     if data.entity:
-        entity = named(data.entity)
+        entity = spelled_out(traffic, data.entity)
         columns["_entity"] = F.when(~_is_missing(entity), F.xxhash64(trimmed(entity)))
     return traffic.select(*(value.alias(column) for column, value in columns.items()))
 

@@ -13,6 +13,7 @@ from pyspark.sql.types import LongType
 from fraud_models.errors import InputError
 from fraud_models.features.parsing import TICKS_A_SECOND
 from fraud_models.sources.output import write_table
+from fraud_models.sources.parquet import is_partitioned
 from fraud_models.sources.source import Source
 from fraud_models.workdir.layout import SCRATCH
 from fraud_models.workdir.location import Location
@@ -47,7 +48,7 @@ def read_source(spark: SparkSession, source: Source, scratch: Location) -> DataF
         location = scratch
         write_table(scratch, source.schema, source.batches(source.schema.names))
     try:
-        frame = spark.read.parquet(
+        frame = spark.read.option("recursiveFileLookup", not is_partitioned(location)).parquet(
             re.sub(r"([*?\[\]{}])", r"\\\1", spark_uri(location))
         )  # a path is a pattern
     except AnalysisException as error:

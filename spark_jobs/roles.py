@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DateType, DoubleType, FloatType, StringType, TimestampNTZType, TimestampType
+from pyspark.sql.types import (
+    BinaryType,
+    DateType,
+    DoubleType,
+    FloatType,
+    StringType,
+    TimestampNTZType,
+    TimestampType,
+)
 
 from fraud_models.config.schema import Data
 from fraud_models.errors import InputError
@@ -93,9 +101,14 @@ def _check_pattern(frame: DataFrame, value: Column, time_format: str) -> None:
         ) from None
 
 
+def spelled_out(frame: DataFrame, name: str) -> Column:
+    """Bytes become hexadecimal digits, by which a user can name an id or an entity."""
+    return F.lower(F.hex(named(name))) if frame.schema[name].dataType == BinaryType() else named(name)
+
+
 def id_role(frame: DataFrame, name: str) -> Role:
     """Ids that were saved as floats are whole numbers again: Spark would spell 12345678.0 with an exponent."""
-    column, kind = named(name), frame.schema[name].dataType
+    column, kind = spelled_out(frame, name), frame.schema[name].dataType
     if isinstance(kind, DoubleType | FloatType):
         column = F.when(column == F.rint(column), column.try_cast("long"))
     message = f"data.id column {name!r} is empty or a fraction in some rows. Correct it, or remove data.id."

@@ -1,7 +1,7 @@
 """Erases given ids and entities, and finds the models that learned from them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any
 
@@ -20,6 +20,8 @@ from fraud_models.sources.spelling import WHOLE_NUMBER, normal_text
 from fraud_models.workdir.layout import DAILY, MODEL, STAGES, TABLES_FOLDER
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import MANIFEST, Stage
+
+_MAX_SCALE = 38  # of a decimal
 
 
 @dataclass
@@ -92,12 +94,17 @@ def listed_values(config: Config, kind: str, table: str | None) -> list[str]:
     """The ids, or the entities, in a table that names that column as the source does."""
     if not table:
         return []
-    source, column = Source.open(table, config.data.encoding), _column(config, kind)
+    column = _column(config, kind)
+    source = replace(Source.open(table, config.data.encoding), known_column=column)
     source.require([(f"data.{kind}", column)])
     values = (value for batch in source.batches([column]) for value in batch[column].drop_null().to_pylist())
-    return [
-        f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value) for value in values
-    ]
+    return list(map(_as_text, values))
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return f"{value:.0f}"
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def _column(config: Config, kind: str) -> str:
@@ -111,11 +118,11 @@ def _id_texts(rows: pa.Table) -> pa.ChunkedArray:
 
 
 def _entity_hashes(entity: str) -> set[int]:
-    """Spark's xxhash64 of it. A whole number may have been saved as a float, which Java spells in two ways."""
+    """Spark's xxhash64 of it. A whole number may have been saved as a decimal, or as a float with an exponent."""
     spellings = {entity}
     if entity.lstrip("-").isdecimal():
         spellings |= {
-            f"{entity}.0",
+            *(f"{entity}.{'0' * scale}" for scale in range(1, _MAX_SCALE + 1)),
             np.format_float_scientific(float(entity), trim="0", exp_digits=1).replace("e+", "E"),
         }
     return {(xxh64_intdigest(text.encode(), seed=42) + 2**63) % 2**64 - 2**63 for text in spellings}

@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import reduce
 from itertools import chain, islice
 
 import pyarrow as pa
@@ -22,6 +21,7 @@ from fraud_models.workdir.location import Location
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 200
+_TITLE_LINES = 5
 _BLOCK_BYTES = 16 * 2**20
 
 
@@ -31,22 +31,26 @@ class _Layout:
     header: list[str]
     n_lines: int  # up to and including the header
     consistent: bool  # most rows are as wide as the header
+    spaced: bool  # a space follows the header's separators
 
 
-def read_delimited(file: Location, encoding: str, *, keep_empty: bool = False) -> pa.RecordBatchReader:
+def read_delimited(
+    file: Location, encoding: str, *, keep_empty: bool = False, known_column: str | None = None
+) -> pa.RecordBatchReader:
     """Every column comes as text: what it means is decided once, for all formats, by the transform.
 
     A row of separators alone is a blank row, unless `keep_empty` makes it one whose values are all missing.
+    `known_column` tells the header of a single column from a title, where its values hold separators.
     """
     with _explained(file, encoding), _lines(file, encoding, "strict") as text:
         head = list(islice(text, _HEAD_LINES))
-        layout = _best_layout(head, file)
+        layout = _best_layout(head, file, known_column)
     # A column without a name is an index, or comes from a trailing separator.
     named = {str(i): name for i, name in enumerate(layout.header) if name}
     schema = pa.schema([(name, pa.string()) for name in named.values()])
 
     def rows() -> Iterator[pa.RecordBatch]:
-        with _explained(file, encoding), file.fs.open_input_stream(file.path) as stream:
+        with _explained(file, encoding), _bytes(file) as stream:
             columns = [str(i) for i in range(len(layout.header))]
             for batch in pyarrow.csv.open_csv(
                 stream,
@@ -66,42 +70,66 @@ def read_delimited(file: Location, encoding: str, *, keep_empty: bool = False) -
                 ),
             ):
                 _refuse_swallowed_rows(batch, layout, file)
-                filled = reduce(pc.or_, [column.is_valid() for column in batch.columns])
-                yield (batch if keep_empty else batch.filter(filled)).rename_columns(schema.names)
+                yield (batch if keep_empty else _without_blank_rows(batch)).rename_columns(schema.names)
 
-    return pa.RecordBatchReader.from_batches(
-        schema, rows() if any(map(str.strip, head[layout.n_lines :])) else []
-    )
+    has_rows = len(head) == _HEAD_LINES or any(map(str.strip, head[layout.n_lines :]))
+    return pa.RecordBatchReader.from_batches(schema, rows() if has_rows else [])
+
+
+def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    blank = pa.scalar(True)
+    for column in batch.columns:
+        blank = pc.and_(blank, pc.utf8_is_space(column).fill_null(True))
+        if not blank.true_count:
+            return batch
+    return batch.filter(pc.invert(blank))
+
+
+def _bytes(file: Location) -> pa.NativeFile:
+    return file.fs.open_input_stream(file.path, "gzip" if file.name.lower().endswith(".gz") else None)
 
 
 def _lines(file: Location, encoding: str, errors: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(file.fs.open_input_stream(file.path), encoding, errors)
+    return io.TextIOWrapper(_bytes(file), encoding, errors)
 
 
-def _best_layout(head: list[str], file: Location) -> _Layout:
+def _best_layout(head: list[str], file: Location, known_column: str | None = None) -> _Layout:
     if "\x00" in "".join(head[:2])[:10]:  # as in the first bytes of every workbook, and of UTF-16
         raise InputError(
             f"{file} is not a text file in this encoding. If it is a workbook, export it as CSV. If it was saved "
-            "as Unicode text, set data.encoding: utf-16."
+            "as Unicode text, set data.encoding: utf-16 (in `score` and `drift`, --encoding)."
         )
     head = [line.removeprefix("\ufeff") for line in head]
     if not (layouts := [layout for separator in _SEPARATORS if (layout := _layout(head, separator))]):
         raise InputError(f"{file} is empty. It needs a header row and the data.")
-    return max(layouts, key=lambda x: (len(x.header) > 1, x.consistent, -x.n_lines, len(x.header)))
+    return max(
+        layouts,
+        key=lambda x: (known_column in x.header, len(x.header) > 1, x.consistent, -x.n_lines, len(x.header)),
+    )
 
 
 def _layout(head: list[str], separator: str) -> _Layout | None:
-    """The header is the first row that fills more than half as many cells as the fullest: a title does not."""
+    """The header is the first row that fills more than half as many cells as the fullest: a title does not.
+
+    In a narrow file a title may, but it then stops short of a row below it that holds names alone.
+    """
     reader = csv.reader(head, delimiter=separator)
     rows = [(row, reader.line_num, sum(bool(cell.strip()) for cell in row)) for row in reader]
-    fullest = max((n_filled for *_, n_filled in rows), default=0)
-    for row, n_lines, n_filled in rows:
-        if n_filled > fullest / 2:
-            widths = [len(other) for other, at, filled in rows if filled and at >= n_lines]
-            return _Layout(
-                separator, [cell.strip() for cell in row], n_lines, widths.count(len(row)) > 0.8 * len(widths)
-            )
-    return None
+    if not (fullest := max((n_filled for *_, n_filled in rows), default=0)):
+        return None
+
+    def headed_by(least_filled: float) -> _Layout:
+        row, n_lines = next((row, at) for row, at, n_filled in rows if n_filled >= least_filled)
+        widths = [len(other) for other, at, filled in rows if filled and at >= n_lines]
+        consistent, spaced = widths.count(len(row)) > 0.8 * len(widths), row[-1].startswith(" ")
+        return _Layout(separator, [cell.strip() for cell in row], n_lines, consistent, spaced)
+
+    first, full = headed_by((fullest + 1) / 2), headed_by(fullest)
+    between = [row for row, at, n_filled in rows if n_filled and first.n_lines < at < full.n_lines]
+    only_names = not any(re.match(r"\W*\d", cell) for cell in full.header)
+    return (
+        full if first.header[0] and len(between) < _TITLE_LINES and full.consistent and only_names else first
+    )
 
 
 def _refuse_swallowed_rows(batch: pa.RecordBatch, layout: _Layout, file: Location) -> None:
@@ -109,7 +137,8 @@ def _refuse_swallowed_rows(batch: pa.RecordBatch, layout: _Layout, file: Locatio
     for column in batch.columns:
         for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
             n_rows = sum(bool(line.strip()) for line in cell.splitlines()[1:])
-            if n_rows and cell.count(layout.separator) >= 0.9 * n_rows * (len(layout.header) - 1):
+            in_prose = 0 if layout.spaced else cell.count(f"{layout.separator} ")
+            if n_rows and cell.count(layout.separator) - in_prose >= 0.9 * n_rows * (len(layout.header) - 1):
                 raise InputError(
                     f"In {file}, the quote before {cell.splitlines()[0][:60]!r} is not closed on its row, and "
                     f"takes in the next {n_rows:,}. Remove or close it."
@@ -128,8 +157,8 @@ def _explained(file: Location, encoding: str) -> Iterator[None]:
     except (UnicodeError, pa.ArrowInvalid, csv.Error) as error:
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             raise InputError(
-                f"{file} is not {encoding} text{_first_undecodable(file, encoding)}. Set data.encoding, such as "
-                "cp1252 for Excel on Windows, or save the file as UTF-8."
+                f"{file} is not {encoding} text{_first_undecodable(file, encoding)}. Set data.encoding (in `score` "
+                "and `drift`, --encoding), such as cp1252 for Excel on Windows, or save the file as UTF-8."
             ) from None
         fix = "Every row needs as many fields as the header."
         if re.search("straddl|field limit", str(error)):

@@ -17,7 +17,6 @@ from fraud_models.workdir.delta import is_delta, open_delta
 from fraud_models.workdir.location import Location
 
 Format = Literal["delta", "parquet", "csv"]
-BATCH_ROWS = 32_768
 
 
 def format_of(name: str) -> Format | None:
@@ -33,6 +32,7 @@ class Source:
     format: Format
     encoding: str
     keep_empty_rows: bool = False  # of a CSV file
+    known_column: str | None = None  # one that a CSV file's header has
 
     @staticmethod
     def open(uri: str, encoding: str = "utf-8") -> "Source":
@@ -98,7 +98,9 @@ class Source:
 
     def _reader(self, columns: list[str] | None) -> pa.RecordBatchReader:
         if self.format == "csv":
-            return read_delimited(self.location, self.encoding, keep_empty=self.keep_empty_rows)
+            return read_delimited(
+                self.location, self.encoding, keep_empty=self.keep_empty_rows, known_column=self.known_column
+            )
         if self.format == "delta":
             in_order = {"datafusion.execution.target_partitions": "1"}  # parallel scans interleave at random
             reader = pa.RecordBatchReader.from_stream(self.delta.scan(columns, session_config=in_order))
@@ -107,19 +109,9 @@ class Source:
                 f.with_type(pa.string()) if pa.types.is_string_view(f.type) else f for f in reader.schema
             ]
             return reader.cast(pa.schema(plain))
-        import pyarrow.dataset
+        from fraud_models.sources.parquet import read_parquet
 
-        dataset = pyarrow.dataset.dataset(
-            self.location.path, filesystem=self.location.fs, partitioning="hive"
-        )
-        if columns is None:
-            return pa.RecordBatchReader.from_batches(dataset.schema, [])
-        # A scanner of the whole would read far ahead of a slow consumer, and hold most of the file.
-        groups = (group for file in dataset.get_fragments() for group in file.split_by_row_group())
-        batches = (
-            b for group in groups for b in group.to_batches(dataset.schema, columns, batch_size=BATCH_ROWS)
-        )
-        return pa.RecordBatchReader.from_batches(pa.schema(map(dataset.schema.field, columns)), batches)
+        return read_parquet(self.location, columns)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

@@ -9,7 +9,8 @@ MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "?", "\\
 SECONDS_PER_UNIT = {"milliseconds": 0.001, "seconds": 1, "hours": 3600, "days": 86400}  # for data.time_format
 
 # Patterns in the syntax that Python, Arrow and Java share.
-PADDING = "^[\\s\u00a0]+|[\\s\u00a0]+$"
+_SPACE = "[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"  # they differ on \s
+PADDING = f"^{_SPACE}+|{_SPACE}+$"
 WHOLE_NUMBER = r"^(-?\d+)\.0+$"  # as a column of integers is saved once it has a gap
 
 

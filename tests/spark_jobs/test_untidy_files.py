@@ -4,12 +4,15 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from fraud_models.config.schema import Data
 from fraud_models.errors import InputError
 from fraud_models.sources import limits
+from fraud_models.sources.source import Source
 from spark_jobs.keys import with_keys
+from spark_jobs.read import read_source
 from tests.support import configure, stored_rows
 
 N_ROWS = 600
@@ -151,3 +154,17 @@ def test_derived_ids_stay_those_of_earlier_releases(spark):
         "1683F705C9A2F5D5-1", "2092BC17AED4CDF8-1", "229FCDD6DE4E1E48-1",
         "29D6AD6E23625973-1", "59379A05ACA97A4F-1", "7A336204819703F1-1",
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "folders", [("", "2024"), ("2023", "2024/01"), ("day=1", "day=__HIVE_DEFAULT_PARTITION__")]
+)
+def test_training_reads_the_rows_and_columns_of_a_folder_that_scoring_does(spark, tmp_path, folders):
+    root = tmp_path / "export=1/traffic"
+    for n, folder in enumerate(folders):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        pd.DataFrame({"n": [n]}).to_parquet(root / folder / "part.parquet")
+    source = Source.open(str(root))
+    rows = read_source(spark, source, None).toArrow().sort_by("n")
+    assert rows["n"].to_pylist() == [0, 1]
+    assert rows.to_pydict() == pa.Table.from_batches(source.batches()).sort_by("n").to_pydict()

@@ -2,11 +2,10 @@ import json
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 
 from benchmarks.in_process import train_here
 from fraud_models import load_bundle
@@ -15,9 +14,10 @@ from fraud_models.cli.pipeline import Pipeline
 from fraud_models.daily.days import Days
 from fraud_models.errors import InputError
 from fraud_models.models.plan import Plan
-from fraud_models.removal.erase import erase
+from fraud_models.removal.erase import erase, listed_values
 from fraud_models.removal.erased import Erased
 from fraud_models.report.publish import publish_report
+from fraud_models.sources.spelling import normal_text
 from fraud_models.workdir.layout import DAILY
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.tables import TABLES, Tables
@@ -164,19 +164,42 @@ def test_a_lost_key_stops_the_source_from_being_read(spark, copy):
         Erased.open(config.workdir)
 
 
-@pytest.mark.parametrize("values", [[7, 123456789], [7.0, 123456789.0], [" 7", "123456789.0"]], ids=str)
-def test_numbers_are_erased_however_they_were_saved(spark, tmp_path, values):
-    from fraud_models.removal.erase import _entity_hashes
-
+@pytest.mark.parametrize(
+    ("column", "asked"),
+    [
+        (pa.array([7, 123456789, 8]), ["7", "123456789"]),
+        (pa.array([7.0, 123456789.0, 8.0]), ["7", "123456789"]),
+        (pa.array([" 7", "123456789.00", "8"]), ["7", "123456789"]),
+        (pa.array([7, 123456789, 8]).cast(pa.decimal128(38, 10)), ["7", "123456789"]),
+        (pa.array(["a\u3000", "\u2003b", "c"]), ["a", "\u2003b"]),
+        (pa.array([b"\xff\x00", b"ab", b"\xff"]), ["ff00", "6162"]),
+    ],
+    ids=["integers", "floats", "text", "decimals", "padded", "bytes"],
+)
+@pytest.mark.parametrize("kind", ["id", "entity"])
+def test_values_are_erased_however_they_were_saved(spark, tmp_path, column, asked, kind):
     config = pipeline(spark, tmp_path, None).config
     data = config.data.model_copy(update=dict.fromkeys(["time", "control_group", "blocked"]))
-    column = [*values, type(values[0])(8)]
-    rows = spark.createDataFrame(pd.DataFrame({"txn": column, "customer": column, "is_fraud": 0}))
-    stored = with_keys(to_events(rows, data, [], Erased.open(config.workdir)), data).toPandas()._entity
-    assert all(h in _entity_hashes(text) for h, text in zip(stored, ["7", "123456789"], strict=False))
-    for kind in ("id", "entity"):
-        Erased.open(str(tmp_path / kind)).add(kind, ["7", "123456789"])
-        assert to_events(rows, data, [], Erased.open(str(tmp_path / kind))).count() == 1
+    source = pa.table({"txn": column, "customer": column, "is_fraud": [0, 0, 1]})
+    rows = spark.createDataFrame(source)
+
+    def events():
+        return with_keys(to_events(rows, data, [], Erased.open(config.workdir)), data).toArrow()
+
+    stored = events().select(["id", "label", "_entity", "_time"])
+    write_deltalake(tmp_path / "run/tables/cg", stored.append_column("split", pa.array(["train"] * 3)))
+    pq.write_table(source[1:2], tmp_path / "list.parquet")
+    given = [asked[0], *listed_values(config, kind, str(tmp_path / "list.parquet"))]
+    assert normal_text(given[1]) == normal_text(asked[1])
+    assert erase(config, *([given, []] if kind == "id" else [[], given])).n_not_found == 0
+    assert pa.table(DeltaTable(tmp_path / "run/tables/cg").scan())["label"].to_pylist() == [1]
+    assert events()["label"].to_pylist() == [1]
+
+
+def test_a_list_of_one_column_may_hold_separators(spark, tmp_path):
+    (tmp_path / "list.csv").write_text("customer\nsso|abc\nsso|456\n")
+    config = pipeline(spark, tmp_path, None).config
+    assert listed_values(config, "entity", str(tmp_path / "list.csv")) == ["sso|abc", "sso|456"]
 
 
 def test_tables_that_are_built_again_without_a_row_reuse_no_model_that_had_it(spark, build, copy):

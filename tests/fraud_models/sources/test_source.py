@@ -29,7 +29,11 @@ def read(path, **options):
         "\ufeff" + CLEAN,
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n9", "\n\n,,\n9") + "\n\n",
+        CLEAN.replace("\n9", "\n , ,\t\n9"),
+        CLEAN.replace("note\n", "note" + "\n" * 300),
         "Export of May\n" + CLEAN,
+        "Payments, May 2024\n" + CLEAN,
+        "Exported:,2024-05-01,\nBy:,finance,\n\n" + CLEAN,
         "Export of May,,\n,,\n" + CLEAN,
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("amount", '" amount "'),
@@ -41,16 +45,22 @@ def test_csv_as_people_save_it_equals_the_clean_file(tmp_path, text):
 
 
 def test_gzip_parquet_and_delta_hold_the_same_rows(tmp_path):
-    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    (tmp_path / "t.CSV.GZ").write_bytes(gzip.compress(CLEAN.encode()))
     pq.write_table(pa.table(EXPECTED), tmp_path / "t.parquet")
     write_deltalake(tmp_path / "delta", pa.table(EXPECTED))
-    assert [read(tmp_path / name) for name in ("t.csv.gz", "t.parquet", "delta")] == [EXPECTED] * 3
+    assert [read(tmp_path / name) for name in ("t.CSV.GZ", "t.parquet", "delta")] == [EXPECTED] * 3
     assert Source.open(str(tmp_path / "delta")).schema.types == [pa.string()] * 3
 
 
-def test_a_note_may_span_lines(tmp_path):
-    (tmp_path / "t.csv").write_text('a,b,note\n1,2,"called, no answer\nleft a message"\n3,4,x\n')
-    assert read(tmp_path / "t.csv")["note"] == ["called, no answer\nleft a message", "x"]
+@pytest.mark.parametrize("note", ["called, no answer\nleft a message", "Flat 2, 5 High St,\nLondon, UK"])
+def test_a_note_may_span_lines(tmp_path, note):
+    (tmp_path / "t.csv").write_text(f'a,b,c,note\n1,2,3,"{note}"\n3,4,5,x\n')
+    assert read(tmp_path / "t.csv")["note"] == [note, "x"]
+
+
+def test_a_header_with_no_name_for_the_index_is_no_title(tmp_path):
+    (tmp_path / "t.csv").write_text(",a,b\nfirst,x,y\nsecond,z,w\n")
+    assert read(tmp_path / "t.csv") == {"a": ["x", "z"], "b": ["y", "w"]}
 
 
 def test_a_row_of_missing_values_can_be_kept(tmp_path):
@@ -75,6 +85,7 @@ def test_another_encoding_needs_its_setting(tmp_path):
         ("t.csv", b"a,b,c\n1,2,3\n4,5,6,7\n6,7,8\n", "as many fields"),
         ("t.tsv", b'a\tb\n1\t"Joe\n2\tx\n3\ty\n', "quote before 'Joe'"),
         ("t.csv", b'a,b,c\n1,"Joe,x\n2,y,x\n3,5",x\n4,z,x\n', "takes in the next 2"),
+        ("t.csv", b'a, b, c\n"Joe, 1, x\nAl, 2, x\nBo", 3, x\n', "takes in the next 2"),
         ("t.csv", b"PK\x03\x04\x14\x00\xff\xfe\x08", "workbook"),
         ("t.parquet", b"not parquet", "Cannot read"),
         ("t.xlsx", b"", "extension"),
@@ -147,6 +158,23 @@ def test_a_partitioned_parquet_folder_is_read_in_order_with_its_partitions(tmp_p
     rows = pa.table({"n": range(100), "country": ["de"] * 50 + ["fr"] * 50})
     pq.write_to_dataset(rows, tmp_path / "t", ["country"], row_group_size=7, use_threads=False)
     assert read(tmp_path / "t") == rows.to_pydict()
+
+
+@pytest.mark.parametrize(
+    ("file", "columns", "message"),
+    [
+        ("2.parquet", {"a": [1]}, "'b' is INT64 in .*1.parquet, but absent in .*2.parquet"),
+        ("2.parquet", {"a": [1], "b": [1], "c": [1]}, "'c' is absent"),
+        ("2.parquet", {"a": [1], "b": [1.5]}, "'b' is INT64 .* but DOUBLE"),
+        ("day=2/2.parquet", {"a": [1], "b": [1]}, "'day' is absent .* but a folder's name"),
+    ],
+)
+def test_a_folder_whose_files_differ_is_refused(tmp_path, file, columns, message):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    pq.write_table(pa.table({"a": [1], "b": [1]}), tmp_path / "1.parquet")
+    pq.write_table(pa.table(columns), tmp_path / file)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path)
 
 
 def test_parquet_is_held_a_row_group_at_a_time(tmp_path):
