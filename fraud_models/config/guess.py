@@ -21,7 +21,8 @@ def guess_roles(head: pa.RecordBatch, *, typed: bool, guess_time: bool) -> dict[
     """For each `data` key, the first column that fits it. Several times are too ambiguous to guess among."""
     notation, roles, times = Notation(), {}, []
     for name, column in zip(head.schema.names, head.columns, strict=True):
-        kind, plain = kind_of(column, notation, typed=typed), re.sub(r"\W+", "_", name.strip().lower())
+        kind = kind_of(column, notation, typed=typed)
+        plain = re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
         if kind == "nested":
             continue
         values = set(pc.unique(notation.categories(column)).to_pylist())

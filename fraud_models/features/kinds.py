@@ -5,7 +5,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fraud_models.features.parsing import NUMBER, Notation, is_number, is_text
+from fraud_models.features.parsing import FLAG, NUMBER, Notation, is_number, is_text
 
 Kind = Literal["number", "category", "time", "nested"]
 
@@ -15,8 +15,15 @@ _DOTTED_CODE = (
 )
 # 7, 1e-05, 12.5 km/h, USD 3, R$ 3,50
 _QUANTITY = (
-    r"^([A-Z]{3} )?[-+(\x{2212}]?([A-Z]{0,2}\p{Sc}\s?)?\d[\d.,]*(e[-+]?\d+)?\s?[\pL\p{Sc}%°/²³)]{0,7}$"
+    r"^([A-Z]{3} )?[-+(\x{2212}]?([A-Z]{0,2}\p{Sc}\s?)?\d[\d.,' ]*(e[-+]?\d+)?\s?[\pL\p{Sc}%°/²³)]{0,7}$"
 )
+# With decimals, which codes seldom have: 1 234,50 kr, Rs. 12.50, CHF 1'234.50, 12.50-
+_AMOUNT = (
+    r'^["(\x{2212}+-]?(\pL{2,3}\.? ?|[A-Z]{0,2}\p{Sc} ?)?[-+\x{2212}]?'
+    r"\d[\d.,' \x{a0}\x{202f}]*[.,]\d+[ \x{a0}]?[\pL\p{Sc}%°/²³)\".-]{0,7}$"
+)
+_MAX_VERSIONS = 100  # with more distinct values, a column like "iOS 11.2" holds amounts
+_CLOCK = r"^(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d(\.\d+)?)?$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _TIME_LIKE = (
     r"(?i)^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d"
@@ -47,6 +54,8 @@ def kind_of(column: pa.Array, notation: Notation, *, typed: bool) -> Kind:
 
     if share(_TIME_LIKE) > 0.5:
         return "time"
+    if share(FLAG) == 1 and share(NUMBER) < 1:
+        return "category"
     if share(_DOTTED_CODE) > 0.5 or (share(r"^0\d+$") > 0 and share(r"^\d*[.,]\d+$") == 0):
         return "category"
     if typed and share(r"\d[.,%]") == 0:
@@ -54,6 +63,8 @@ def kind_of(column: pa.Array, notation: Notation, *, typed: bool) -> Kind:
     # Distinct values count too, so that a filler such as "-" in most rows does not hide the numbers.
     distinct = pc.unique(text)
     numeric = f"{NUMBER}|{_NUMBER_LIKE}"
+    if len(distinct) > _MAX_VERSIONS:
+        numeric += f"|(?-i:{_AMOUNT})"
     return "number" if share(numeric) > 0.5 or share(numeric, distinct) > 0.9 else "category"
 
 
@@ -62,6 +73,8 @@ def number_among(column: pa.Array, notation: Notation) -> str | None:
     if not is_text(column.type):
         return None
     distinct = pc.unique(notation.text(column).drop_null())
-    matches = [pc.match_substring_regex(distinct, pattern) for pattern in (_QUANTITY, _DOTTED_CODE)]
+    matches = [
+        pc.match_substring_regex(distinct, pattern) for pattern in (f"{_QUANTITY}|{_CLOCK}", _DOTTED_CODE)
+    ]
     numbers = distinct.filter(pc.and_not(*matches))
     return pc.min(numbers).as_py() if len(numbers) > max(len(distinct) / 2, 2) else None

@@ -1,7 +1,8 @@
 """Raw Arrow columns as numbers or as category names, whatever type the file gave them."""
 
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from fraud_models.errors import InputError
 from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, WHOLE_NUMBER
 
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+FLAG = f"(?i)^({'|'.join(TRUE_WORDS + FALSE_WORDS)})$"
 TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # a duration counts as its seconds
 _NUMBER_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
 
@@ -56,12 +58,13 @@ class Notation:
         return text
 
     def numbers(self, column: pa.Array, name: str) -> np.ndarray:
-        """float64, NaN where missing. Text that is not a number is an error."""
+        """float64, NaN where missing. Text that is not a number is an error, unless all of it is yes or no."""
         if is_text(column.type):
             numerals = self.numerals(column)
-            wrong = column.cast(pa.string()).filter(pc.invert(pc.match_substring_regex(numerals, NUMBER)))
-            if len(wrong):
-                raise not_a_number(name, wrong[0].as_py())
+            if (wrong := pc.invert(pc.match_substring_regex(numerals, NUMBER))).true_count:
+                if pc.match_substring_regex(numerals, FLAG).false_count:
+                    raise self._not_a_number(name, column.cast(pa.string()).filter(wrong)[0].as_py())
+                numerals = self.categories(numerals)
             column = numerals
         if pa.types.is_duration(column.type):
             column = pc.divide(
@@ -92,17 +95,21 @@ class Notation:
             text = pc.if_else(pc.is_in(lowercase, pa.array(words)), words[0], text)
         return text
 
-
-def not_a_number(name: str, value: str) -> InputError:
-    if re.search(r"\d", value) and (unit := re.search(r"[%$€£¥]", value)):
-        fix = f'Set data.units: ["{unit[0]}"] to drop that sign.'
-    elif unit := re.fullmatch(r"[-+]?\d[\d.,]*\s*([^\W\d]+)|([A-Z]{3}) [-+]?\d[\d.,]*", value.strip()):
-        fix = f'Correct it, or set data.units: ["{unit[1] or unit[2]}"] to drop that unit.'
-    elif re.fullmatch(r"[-+]?\d[\d.,'\s]*", value.strip()):
-        fix = 'Set data.decimal to "," or "." to say which of the two marks the decimals.'
-    else:
-        fix = "Correct it, or list it in data.missing if it means that the value is missing."
-    return InputError(
-        f"Column {name!r} holds numbers, but {value!r} is not one. {fix} "
-        "If the column holds codes, list it in data.categorical."
-    )
+    def _not_a_number(self, name: str, value: str) -> InputError:
+        """Its advice goes by what the present settings leave of the value."""
+        rest = replace(self, decimal=None).numerals(pa.array([value]))[0].as_py()
+        parts = re.fullmatch(r"[-+]?(\D*?)\s*[-+]?\d(?:[\d.,'\s]*\d)?\s*(\D*)", rest)
+        units = list(dict.fromkeys(filter(None, parts.groups()))) if parts else []
+        if re.search("[-()\N{MINUS SIGN}]", "".join(units)):
+            fix = "Write a negative number with a plain minus before it."
+        elif units:
+            listed = json.dumps([*self.units, *units], ensure_ascii=False)
+            fix = f"Correct it, or set data.units: {listed} to drop that."
+        elif parts:
+            fix = 'Set data.decimal to "," or "." to say which of the two marks the decimals.'
+        else:
+            fix = "Correct it, or list it in data.missing if it means that the value is missing."
+        return InputError(
+            f"Column {name!r} holds numbers, but {value!r} is not one. {fix} "
+            "If the column holds codes, list it in data.categorical."
+        )

@@ -48,6 +48,13 @@ def test_init_quotes_odd_names_and_points_out_undeclared_labels(command):
     assert "['fine']" in printed
 
 
+def test_init_knows_names_in_camel_case(command):
+    pd.DataFrame({"y": [0, 1], "isBlocked": [0, 1], "inControlGroup": [1, 1], "x": [1, 2]}).to_csv("t.csv")
+    assert command("init t.csv --label y")[0] == 0
+    data = load_config("tabfraud.yaml").data
+    assert (data.blocked, data.control_group) == ("isBlocked", "inControlGroup")
+
+
 def test_init_takes_no_amount_for_an_id_and_asks_which_of_two_times(command):
     days = ["2024-01-01", "2024-01-02"]
     columns = {"y": [0, 1], "transaction_amount": [1.5, 2], "parental_control": [0, 1], "txn_id": ["a", "b"]}

@@ -166,9 +166,63 @@ def test_a_unit_among_numbers_is_named_with_its_setting(value, unit):
 
 
 @pytest.mark.parametrize(
-    "form", ["{}", "00{}", "₹{}.5", "R$ {},50", "{}.5 km/h", "\u2212{}.5", "{}e-05", "({}.00)"]
+    "form",
+    [
+        "{}",
+        "00{}",
+        "₹{}.5",
+        "R$ {},50",
+        "{}.5 km/h",
+        "\u2212{}.5",
+        "{}e-05",
+        "({}.00)",
+        "00:05:1{}",
+        "{} days 00:00:00",
+        "{} 234 kr",
+    ],
 )
 def test_quantities_among_categories_are_found_and_names_are_not(form):
     assert number_among(pa.array([form.format(n) for n in range(1, 9)]), Notation()) == form.format(1)
     for name in ("m{}", "ABC{}", "iOS {}.2", "10.0.0.{}"):
         assert number_among(pa.array([name.format(n) for n in range(1, 9)]), Notation()) is None
+
+
+@pytest.mark.parametrize(
+    ("form", "settings"),
+    [
+        ("1 {},50 kr", {"units": ["kr"], "decimal": ","}),
+        ("CHF 1'{}.50", {"units": ["CHF"], "decimal": "."}),
+        ("1.{},50%", {"units": ["%"], "decimal": ","}),
+        ("USD1{}.50", {"units": ["USD"]}),
+        ("Rs. 1{}.50", {"units": ["Rs."]}),
+        (' "1{}.50"', {"units": ['"']}),
+    ],
+)
+def test_amounts_are_refused_with_one_setting_after_another_until_they_are_read(form, settings):
+    texts, given = [form.format(n) for n in range(100, 300)], {}
+    for key, value in settings.items():
+        with pytest.raises(InputError, match=rf"data\.{key}") as refusal:
+            fit(texts, typed=False, **given)
+        assert key != "units" or json.dumps(value) in str(refusal.value)
+        given[key] = value
+    assert fit(texts, typed=False, **given).numerical == fit(np.arange(1100.5, 1300)).numerical
+
+
+def test_a_trailing_minus_is_refused_and_is_no_unit_to_drop():
+    with pytest.raises(InputError, match="plain minus"):
+        fit([f"{n}.50-" for n in range(200)], typed=False)
+
+
+@pytest.mark.parametrize("form", ["E{}.9", "chrome {}.0", "ABC{}", "10.0.{}.1"])
+def test_many_codes_stay_categories(form):
+    assert fit([form.format(n) for n in range(200)], typed=False).categorical
+
+
+def test_a_flag_is_the_same_as_digits_and_as_words():
+    transform = fit(["1", "0", "0"], typed=False)
+    np.testing.assert_array_equal(
+        numbers(transform, ["TRUE", " no", "1", "NA"]), numbers(transform, [1, 0, 1, None])
+    )
+    assert fit(["1", "0", "0", "Yes"] * 5, typed=False).categorical[0].vocabulary == ["0", "1"]
+    with pytest.raises(InputError, match="'yes' is not one"):
+        numbers(transform, ["2.5", "yes"])
