@@ -27,7 +27,13 @@ from fraud_models.config.schema import Data
 from fraud_models.decisions.calibration import Calibration
 from fraud_models.decisions.policy import ByScore, policy_to_json
 from fraud_models.features.fit import fit_transform
-from fraud_models.features.transform import MISSING_CODE, OTHER_CODE, FeatureTransform, as_float32
+from fraud_models.features.transform import (
+    MISSING_CODE,
+    OTHER_CODE,
+    TRANSFORM_FILE,
+    FeatureTransform,
+    as_float32,
+)
 from fraud_models.networks.architecture import architecture
 from fraud_models.networks.ft_transformer import FTTransformer
 from fraud_models.objectives.supervised import Supervised
@@ -65,7 +71,7 @@ class UsualStack:
 
 def bundle_of(transform: FeatureTransform, file: str, content: bytes) -> Bundle:
     parts = {
-        manifest.TRANSFORM_FILE: transform.to_json(),
+        TRANSFORM_FILE: transform.to_json(),
         manifest.CALIBRATION_FILE: asdict(Calibration([-1e4, 1e4], [-1e4, 1e4])),
         manifest.THRESHOLDS_FILE: policy_to_json(ByScore(0.5, 1.0)),
         manifest.PROFILE_FILE: asdict(Profile([], [], 0, 0, 0)),

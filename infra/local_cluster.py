@@ -10,6 +10,7 @@ logs, and the store's content from one start to the next.
 import argparse
 import json
 import os
+import random
 import secrets
 import shlex
 import shutil
@@ -20,7 +21,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -45,6 +46,7 @@ _STORE_PORTS = [
     f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
 ]
 _PORTS = [*_STORE_PORTS, "spark", "spark-ui", "ray", "ray-dashboard", "ray-agent"]
+_PORT_RANGE = range(20_000, 32_768)
 _START_SECONDS = 300
 UNSET = (
     "AWS_SESSION_TOKEN",
@@ -53,6 +55,14 @@ UNSET = (
     "RAY_ADDRESS",
     "RAY_AUTH_TOKEN",
 )  # they lead elsewhere
+
+
+def free_ports() -> Iterator[int]:
+    """Above those of Ray's workers, and below those that the system hands out, so that they stay free."""
+    for port in random.SystemRandom().sample(_PORT_RANGE, len(_PORT_RANGE)):
+        with suppress(OSError):
+            socket.create_server((HOST, port)).close()
+            yield port
 
 
 @dataclass(frozen=True)
@@ -67,10 +77,7 @@ class Cluster:
         folder = folder.resolve()
         if not (file := folder / "cluster.json").exists():
             folder.mkdir(parents=True, exist_ok=True)
-            with ExitStack() as stack:
-                ports = {
-                    n: stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for n in _PORTS
-                }
+            ports = dict(zip(_PORTS, free_ports(), strict=False))
             keys = {name: secrets.token_hex(16) for name in ("access", "secret", "spark")}
             _write_private(file, json.dumps({"ports": ports, "keys": keys}))
         return Cluster(folder, **json.loads(file.read_text()))

@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +42,8 @@ def loopback_environment(home: Path) -> dict[str, str]:
     cluster file in the home folder. So it starts with `home`, which this function prepares, in that role.
     """
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (home / "ray_bootstrap_config.yaml").touch()
-    if not (home / "ray_bootstrap_config.yaml").read_text():
-        (home / "ray_bootstrap_config.yaml").write_text("{}")
-    token = home / "auth_token"
-    if not token.exists():
-        token.touch(mode=0o600)
-        token.write_text(secrets.token_hex(32))
+    _write_once(home / "ray_bootstrap_config.yaml", "{}")
+    _write_once(token := home / "auth_token", secrets.token_hex(32))
     return {
         "HOME": str(home),
         "RAY_AUTH_MODE": "token",
@@ -59,6 +54,13 @@ def loopback_environment(home: Path) -> dict[str, str]:
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
     }
+
+
+def _write_once(file: Path, text: str) -> None:
+    """Whole or not at all, and for its owner alone. Of two jobs that start together, the first wins."""
+    with tempfile.NamedTemporaryFile(dir=file.parent, buffering=0) as draft, suppress(FileExistsError):
+        draft.write(text.encode())
+        os.link(draft.name, file)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A bundle's files, and the manifest that vouches for them. docs/scoring.md describes the format."""
 
 import json
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ FORMAT = 1
 CALIBRATION_FILE, THRESHOLDS_FILE, PROFILE_FILE = "calibration.json", "thresholds.json", "profile.json"
 _SEAL = "manifest_sha256"
 _INCOMING = "incoming"  # a whole bundle inside the one that it is replacing
-_READ_ATTEMPTS = 5
+_PAUSES = (0, 0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05)  # seconds between attempts to read
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,10 @@ class Contents:
     @staticmethod
     def read(folder: Location) -> "Contents":
         """A bundle that is being replaced gives the old one or the new one, never a mixture."""
-        for _ in range(_READ_ATTEMPTS - 1):
+        for pause in _PAUSES:
             with suppress(InputError, FileNotFoundError):
                 return Contents._read_newest(folder)
+            time.sleep(pause)
         return Contents._read_newest(folder)
 
     @staticmethod

@@ -7,4 +7,4 @@ BACKTEST, DAILY, DRY_RUN = "backtest", "daily", "dry-run"  # each has tables of 
 SCRATCH = "scratch"  # inside a folder of tables, while they are built
 LOGS = "logs"
 REPORT_STAGE = "report-"  # how the name of a report's stage begins
-CLEARED = (MODEL, TABLES_FOLDER, STAGES, BACKTEST, DAILY, DRY_RUN, LOGS)  # folders whose files may be deleted
+CLEARED = (TABLES_FOLDER, STAGES, BACKTEST, DAILY, DRY_RUN, LOGS)  # folders whose files may be deleted

@@ -38,8 +38,8 @@ SETTINGS = {
     "split": QUICK["split"],
     "models": ["lgbm-sr", "ft-small-ssl", "blend"],
     "seeds": 1,
-    "search": {"trials": 24},
-    "pretrain": {"epochs": 3, "batch_size": 64},
+    "search": {"trials": 120},  # so that a node is lost in their midst
+    "pretrain": {"epochs": 5, "batch_size": 64},
     "finetune": {"epochs": 4, "batch_size": 32},
     "resources": {"workers": 2},
 }
@@ -98,7 +98,9 @@ def stored(kind, name):
 
 
 def second_node(cluster):
-    return max(descendants(cluster.keeper, "raylet/raylet"), key=psutil.Process.create_time)
+    raylets = descendants(cluster.keeper, "raylet/raylet")  # a child that has just been forked looks the same
+    nodes = [raylet for raylet in cluster.keeper.children() if raylet in raylets]
+    return max(nodes, key=psutil.Process.create_time)
 
 
 def kill_second_node(cluster):
@@ -123,15 +125,16 @@ def disturbed(cluster):
 
     job = submit(cluster, "tune")
     job.once(lambda: len(stored("search", "trials/")) >= 6)
-    job.once(lambda: descendants(second_node(cluster), "ray::LightGBMTrial.train"))
-    seen["trials"] = stored("search", "trials/")
+    seen["trials"], node = stored("search", "trials/"), second_node(cluster)
+    job.once(lambda: descendants(node, "ray::LightGBMTrial.train"))
     kill_second_node(cluster)
     seen["tune"] = job.finish()
 
     job = submit(cluster, "pretrain")
     job.once(lambda: stored("pretraining", "checkpoint"))
-    time.sleep(0.3)
+    time.sleep(0.1)  # into the next epoch
     workers = descendants(cluster.keeper, "ray::RayTrainWorker")
+    workers[0].suspend()  # or training might end meanwhile
     seen["nodes"] = {worker.ppid() for worker in workers}
     family, sockets = {process.pid for process in descendants(cluster.keeper)}, psutil.net_connections("tcp")
     seen["listeners"] = {s.laddr.ip for s in sockets if s.pid in family and s.status == psutil.CONN_LISTEN}
@@ -237,12 +240,15 @@ def test_a_commands_job_holds_the_work_directory_until_the_command_is_killed(clu
     workdir = STORE / "killed"
     job = Job(cluster, "killed", TABFRAUD, "prepare", CONFIG.uri, f"--set=workdir={workdir}")
     job.once(lambda: descendants(job.process, "SparkSubmit"))
-    job.process.send_signal(signal.SIGSTOP)
-    time.sleep(8)
-    with pytest.raises(InputError, match="Another"), exclusive(workdir):
-        pass
-    family = descendants(job.process)
-    job.process.kill()
+    try:
+        job.process.send_signal(signal.SIGSTOP)
+        descendants(job.process, "SparkSubmit")[0].suspend()  # or the job might finish
+        time.sleep(8)
+        with pytest.raises(InputError, match="Another"), exclusive(workdir):
+            pass
+        family = descendants(job.process)
+    finally:
+        job.process.kill()
     deadline = time.monotonic() + 10
     with exclusive(workdir):
         assert time.monotonic() < deadline

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -70,6 +71,7 @@ def kill_at(sign, folder, workdir, job_too):
     command = subprocess.Popen([TABFRAUD, *on(folder, workdir, "run")], stdout=subprocess.DEVNULL)
     try:
         until(lambda: written(workdir, sign).items() - before or command.poll() is not None)
+        command.send_signal(signal.SIGSTOP)  # or it might finish meanwhile
         assert not is_free(workdir), sign
         family = descendants(command)
     finally:
@@ -178,7 +180,7 @@ def test_trees_and_networks_may_train_at_once_and_share_their_soft_labels(folder
         )
         for stage in ("tune", "finetune")
     ]
-    printed = "".join(job.communicate()[0] for job in jobs)
+    printed = "".join(job.communicate(timeout=400)[0] for job in jobs)
     assert [job.returncode for job in jobs] == [0, 0]
     assert printed.count("Estimating the blocked rows' labels 0/1") == 1
     stages = outcome(folder / "run")[0]

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,7 @@ import time
 import urllib.request
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -29,11 +29,12 @@ from fraud_models.training.checkpoint import load_weights
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
 from fraud_models.workdir.tables import Tables
+from infra.local_cluster import free_ports
 from ray_jobs.cluster import loopback_environment
 from tests.support import QUICK, ROLES, configure, tabfraud
 
 BIN, ROOT = Path(sys.executable).parent, Path(__file__).parents[2]
-N_TRIALS = 6
+N_TRIALS = 30  # enough to outlast the second actor's start
 
 
 def run(command, environment):
@@ -42,16 +43,11 @@ def run(command, environment):
     return done.stdout
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 class Head:
     def __init__(self, folder):
         self.environment = os.environ | loopback_environment(folder / "home")
         self.environment["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
-        port, self.gcs_port = free_port(), free_port()
+        port, self.gcs_port, client_port, agent_port = islice(free_ports(), 4)
         self.address = f"http://127.0.0.1:{port}"
         options = [
             f"--port={self.gcs_port}",
@@ -59,7 +55,7 @@ class Head:
             f"--temp-dir={folder}",
             "--num-cpus=2",
         ]
-        options += [f"--ray-client-server-port={free_port()}", f"--dashboard-agent-listen-port={free_port()}"]
+        options += [f"--ray-client-server-port={client_port}", f"--dashboard-agent-listen-port={agent_port}"]
         command = [BIN / "ray", "start", "--head", "--block", "--object-store-memory=100000000", *options]
         self.process = subprocess.Popen(command, env=self.environment, stdout=subprocess.DEVNULL)
 
