@@ -98,7 +98,7 @@ class Notation:
     def _not_a_number(self, name: str, value: str) -> InputError:
         """Its advice goes by what the present settings leave of the value."""
         rest = replace(self, decimal=None).numerals(pa.array([value]))[0].as_py()
-        parts = re.fullmatch(r"[-+]?(\D*?)\s*[-+]?\d(?:[\d.,'\s]*\d)?\s*(\D*)", rest)
+        parts = re.fullmatch(r"[-+]?([^\d#]*?)\s*[-+]?\d(?:[\d.,'\s]*\d)?\s*(\D*)", rest)
         units = list(dict.fromkeys(filter(None, parts.groups()))) if parts else []
         if re.search("[-()\N{MINUS SIGN}]", "".join(units)):
             fix = "Write a negative number with a plain minus before it."

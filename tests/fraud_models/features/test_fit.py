@@ -100,6 +100,7 @@ def test_numbers_as_text_equal_the_numbers(texts, settings):
     ("texts", "message"),
     [
         (["1.5", "2", "oops"], "'oops'.*data.missing"),
+        (["1.5", "2", "#DIV/0!"], "'#DIV/0!'.*data.missing"),
         (["1,5", "2,25", "3"], "'1,5'.*data.decimal"),
         (["83.7%", "1%"], "'83.7%'.*data.units"),
         (["-"] * 100 + [str(i) for i in range(20)], "'-'.*data.missing"),
