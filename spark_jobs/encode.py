@@ -41,7 +41,7 @@ class Encoder:
         def check(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
                 for column, name in columns.items():
-                    values = self.transform.notation.numbers(batch[column], name)
+                    values = self.transform.raw_numbers(batch[column], name)
                     if column == "_logged":
                         _check_probabilities(values[batch["label"].is_valid().to_numpy(False)], name)
             yield from ()

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import DoubleType, FloatType
+from pyspark.sql.types import BinaryType, DoubleType, FloatType
 
 from fraud_models.config.schema import Data
 from fraud_models.errors import InputError
@@ -68,6 +68,9 @@ def to_events(
         traffic = _without(traffic, erased, "id", roles["id"].value)
     if data.entity:
         traffic = _without(traffic, erased, "entity", spelled_out(traffic, data.entity))
+    for kind, name in data.naming.items():
+        if name and traffic.schema[name].dataType == BinaryType():  # it may have been erased by its text
+            traffic = _without(traffic, erased, kind, F.make_valid_utf8(named(name).cast("string")))
     if not check_roles(traffic, list(roles.values())) and not since:
         raise InputError("The table has no rows.")
 

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from pyspark.errors import PythonException
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from fraud_models.config.schema import Resources
@@ -48,9 +49,11 @@ def input_errors_from_executors() -> Iterator[None]:
     """An executor's error reaches the driver as text inside another one."""
     try:
         yield
-    except PythonException as error:
+    except (PySparkException, Py4JJavaError) as error:
         if fault := re.search(rf"{InputError.__module__}\.InputError: (.*)", str(error)):
             raise InputError(fault[1]) from None
+        if fault := re.search(r"PARQUET_COLUMN_DATA_TYPE_MISMATCH\] (.*?)( SQLSTATE|\n|$)", str(error)):
+            raise InputError(f"The files of a folder need the same types. {fault[1]}") from None
         raise
 
 

@@ -40,7 +40,7 @@ def count_hidden_extremes(transform: FeatureTransform, raw: pa.RecordBatch, coun
     for feature, tallied in zip(transform.numerical, counts, strict=False):
         for end, beyond, outer_bin in ((0, np.less, 0), (-1, np.greater, len(_EDGES))):
             if (own_bin := int(np.digitize(np.float32(feature.scores[end]), _EDGES))) != outer_bin:
-                values = as_float32(transform.notation.numbers(raw[feature.name], feature.name))
+                values = as_float32(transform.raw_numbers(raw[feature.name], feature.name))
                 n_beyond = int(beyond(values, feature.knots[end]).sum())
                 tallied[[FIRST_CODE + own_bin, OTHER_CODE]] += [-n_beyond, n_beyond]
 

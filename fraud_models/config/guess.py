@@ -10,8 +10,8 @@ from fraud_models.features.kinds import kind_of
 from fraud_models.features.parsing import Notation
 
 _NAMES = {
-    "control_group": r"^(is_|in_)?(control(_?group)?|hold_?out|cg)(_flag)?$",
-    "blocked": r"^(is_|was_|would_(be_)?)?(block|declin|reject)(ed|e)?$",
+    "control_group": r"^(is_?|in_?)?(control(_?group)?|hold_?out|cg)(_?flag)?$",
+    "blocked": r"^(is_?|was_?|would_?(be_?)?)?(block|declin|reject)(ed|e)?$",
     "id": r"(^|_)(id|txn|uuid|key|number|no)$|^(transaction|event|order|payment)(id)?$",
     "scores": r"^(incumbent|production|prod|vendor)_.*score$",
 }
@@ -21,8 +21,7 @@ def guess_roles(head: pa.RecordBatch, *, typed: bool, guess_time: bool) -> dict[
     """For each `data` key, the first column that fits it. Several times are too ambiguous to guess among."""
     notation, roles, times = Notation(), {}, []
     for name, column in zip(head.schema.names, head.columns, strict=True):
-        kind = kind_of(column, notation, typed=typed)
-        plain = re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", name.strip()).lower()
+        kind, plain = kind_of(column, notation, typed=typed), re.sub(r"\W+", "_", name.strip().lower())
         if kind == "nested":
             continue
         values = set(pc.unique(notation.categories(column)).to_pylist())

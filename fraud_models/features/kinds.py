@@ -5,10 +5,12 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fraud_models.features.parsing import FLAG, NUMBER, Notation, is_number, is_text
+from fraud_models.features.parsing import NUMBER, Notation, is_number, is_text
+from fraud_models.sources.spelling import FALSE_WORDS, TRUE_WORDS
 
 Kind = Literal["number", "category", "time", "nested"]
 
+_FLAG = f"(?i)^({'|'.join(TRUE_WORDS + FALSE_WORDS)})$"
 _NUMBER_LIKE = r"^[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\s\x{a0}\x{202f}]*[%$€£¥)]?$"
 _DOTTED_CODE = (
     r"^\d+(\.\d+)*\.\d{1,2}\.\d+(\.\d+)*$|^\d+\.\d+\.\d{1,2}$|^(\d{1,3}\.){3}\d{1,2}$"  # 10.0.0.1, 4.2.0
@@ -20,7 +22,7 @@ _QUANTITY = (
 # With decimals, which codes seldom have: 1 234,50 kr, Rs. 12.50, CHF 1'234.50, 12.50-
 _AMOUNT = (
     r'^["(\x{2212}+-]?(\pL{2,3}\.? ?|[A-Z]{0,2}\p{Sc} ?)?[-+\x{2212}]?'
-    r"\d[\d.,' \x{a0}\x{202f}]*[.,]\d+[ \x{a0}]?[\pL\p{Sc}%°/²³)\".-]{0,7}$"
+    r"\d+(,\d\d)*([.,' \x{a0}\x{202f}]\d{3})*[.,]\d+[ \x{a0}]?[\pL\p{Sc}%°/²³)\".]{0,7}-?$"
 )
 _MAX_VERSIONS = 100  # with more distinct values, a column like "iOS 11.2" holds amounts
 _CLOCK = r"^(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d(\.\d+)?)?$"
@@ -54,7 +56,7 @@ def kind_of(column: pa.Array, notation: Notation, *, typed: bool) -> Kind:
 
     if share(_TIME_LIKE) > 0.5:
         return "time"
-    if share(FLAG) == 1 and share(NUMBER) < 1:
+    if share(_FLAG) == 1 and share(NUMBER) < 1:
         return "category"
     if share(_DOTTED_CODE) > 0.5 or (share(r"^0\d+$") > 0 and share(r"^\d*[.,]\d+$") == 0):
         return "category"

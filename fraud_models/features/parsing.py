@@ -13,7 +13,6 @@ from fraud_models.errors import InputError
 from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, WHOLE_NUMBER
 
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-FLAG = f"(?i)^({'|'.join(TRUE_WORDS + FALSE_WORDS)})$"
 TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # a duration counts as its seconds
 _NUMBER_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
 
@@ -25,6 +24,13 @@ def is_text(kind: pa.DataType) -> bool:
 
 def is_number(kind: pa.DataType) -> bool:
     return any(test(kind) for test in _NUMBER_TYPES)
+
+
+def _flags_as_digits(text: pa.Array) -> pa.Array:
+    lowercase = pc.utf8_lower(text)
+    for words in (TRUE_WORDS, FALSE_WORDS):
+        text = pc.if_else(pc.is_in(lowercase, pa.array(words)), words[0], text)
+    return text
 
 
 @dataclass(frozen=True)
@@ -57,14 +63,14 @@ class Notation:
                     text = pc.replace_substring(text, old, new)
         return text
 
-    def numbers(self, column: pa.Array, name: str) -> np.ndarray:
-        """float64, NaN where missing. Text that is not a number is an error, unless all of it is yes or no."""
+    def numbers(self, column: pa.Array, name: str, *, flag: bool = False) -> np.ndarray:
+        """float64, NaN where missing. Text that is not a number is an error, but for a `flag`'s yes and no."""
         if is_text(column.type):
             numerals = self.numerals(column)
-            if (wrong := pc.invert(pc.match_substring_regex(numerals, NUMBER))).true_count:
-                if pc.match_substring_regex(numerals, FLAG).false_count:
-                    raise self._not_a_number(name, column.cast(pa.string()).filter(wrong)[0].as_py())
-                numerals = self.categories(numerals)
+            numerals = _flags_as_digits(numerals) if flag else numerals
+            wrong = column.cast(pa.string()).filter(pc.invert(pc.match_substring_regex(numerals, NUMBER)))
+            if len(wrong):
+                raise self._not_a_number(name, wrong[0].as_py())
             column = numerals
         if pa.types.is_duration(column.type):
             column = pc.divide(
@@ -90,16 +96,13 @@ class Notation:
             column = pc.coalesce(digits, column.cast(pa.string()))
         text = pc.replace_substring_regex(self.text(column), WHOLE_NUMBER, r"\1")
         text = pc.replace_substring_regex(text, r"^0+(\d+)$", r"\1")  # as pandas reads such a code
-        lowercase = pc.utf8_lower(text)
-        for words in (TRUE_WORDS, FALSE_WORDS):
-            text = pc.if_else(pc.is_in(lowercase, pa.array(words)), words[0], text)
-        return text
+        return _flags_as_digits(text)
 
     def _not_a_number(self, name: str, value: str) -> InputError:
         """Its advice goes by what the present settings leave of the value."""
         rest = replace(self, decimal=None).numerals(pa.array([value]))[0].as_py()
-        parts = re.fullmatch(r"[-+]?([^\d#]*?)\s*[-+]?\d(?:[\d.,'\s]*\d)?\s*(\D*)", rest)
-        units = list(dict.fromkeys(filter(None, parts.groups()))) if parts else []
+        parts = re.fullmatch(r"[-+]?([^\d#]*?)\s*[-+]?[.,]?\d(?:[\d.,'\s]*\d)?[.,]?\s*([^\d.,]\D*|)", rest)
+        units = list(dict.fromkeys(unit for unit in parts.groups() if unit.strip(".,"))) if parts else []
         if re.search("[-()\N{MINUS SIGN}]", "".join(units)):
             fix = "Write a negative number with a plain minus before it."
         elif units:

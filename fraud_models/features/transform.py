@@ -102,7 +102,7 @@ class FeatureTransform:
         require_columns(self.names, raw.schema.names)
         numbers = np.empty((len(raw), len(self.numerical)), np.float32, order="F")
         for i, number in enumerate(self.numerical):
-            numbers[:, i] = number.apply(self.notation.numbers(raw[number.name], number.name))
+            numbers[:, i] = number.apply(self.raw_numbers(raw[number.name], number.name))
         codes = np.empty((len(raw), len(self.categorical)), np.int32, order="F")
         for i, category in enumerate(self.categorical):
             codes[:, i] = self._codes(category, raw[category.name])
@@ -117,6 +117,13 @@ class FeatureTransform:
             require_columns(self.names, row)
             raise
         return self._curves(as_float32(plain))[None], np.array([self._row_codes(values)], np.int32)
+
+    def raw_numbers(self, column: pa.Array, name: str) -> np.ndarray:
+        return self.notation.numbers(column, name, flag=name in self._flags)
+
+    @cached_property
+    def _flags(self) -> set[str]:
+        return {feature.name for feature in self.numerical if set(feature.knots) <= {0, 1}}
 
     def row_numbers(self, row: Mapping[str, Any], names: Sequence[str]) -> np.ndarray:
         """Raw values as float64, NaN where missing."""
@@ -138,7 +145,7 @@ class FeatureTransform:
     def _number(self, value: Any, name: str) -> float:
         if isinstance(value, float) or (isinstance(value, int | np.integer) and -(2**63) < value < 2**63):
             return float(value)
-        return math.nan if value is None else self.notation.numbers(as_column([value]), name)[0]
+        return math.nan if value is None else self.raw_numbers(as_column([value]), name)[0]
 
     def _row_codes(self, values: list[Any]) -> list[int]:
         codes, unparsed = [], {}

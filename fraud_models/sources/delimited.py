@@ -21,7 +21,6 @@ from fraud_models.workdir.location import Location
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 200
-_TITLE_LINES = 5
 _BLOCK_BYTES = 16 * 2**20
 
 
@@ -31,7 +30,6 @@ class _Layout:
     header: list[str]
     n_lines: int  # up to and including the header
     consistent: bool  # most rows are as wide as the header
-    spaced: bool  # a space follows the header's separators
 
 
 def read_delimited(
@@ -111,7 +109,7 @@ def _best_layout(head: list[str], file: Location, known_column: str | None = Non
 def _layout(head: list[str], separator: str) -> _Layout | None:
     """The header is the first row that fills more than half as many cells as the fullest: a title does not.
 
-    In a narrow file a title may, but it then stops short of a row below it that holds names alone.
+    In a narrow file a title may. It then has a width of its own or begins like "Exported:", above a row of names.
     """
     reader = csv.reader(head, delimiter=separator)
     rows = [(row, reader.line_num, sum(bool(cell.strip()) for cell in row)) for row in reader]
@@ -121,24 +119,29 @@ def _layout(head: list[str], separator: str) -> _Layout | None:
     def headed_by(least_filled: float) -> _Layout:
         row, n_lines = next((row, at) for row, at, n_filled in rows if n_filled >= least_filled)
         widths = [len(other) for other, at, filled in rows if filled and at >= n_lines]
-        consistent, spaced = widths.count(len(row)) > 0.8 * len(widths), row[-1].startswith(" ")
-        return _Layout(separator, [cell.strip() for cell in row], n_lines, consistent, spaced)
+        return _Layout(
+            separator, [cell.strip() for cell in row], n_lines, widths.count(len(row)) > 0.8 * len(widths)
+        )
 
     first, full = headed_by((fullest + 1) / 2), headed_by(fullest)
-    between = [row for row, at, n_filled in rows if n_filled and first.n_lines < at < full.n_lines]
+    like_a_title = not first.consistent or first.header[0].endswith(":")
     only_names = not any(re.match(r"\W*\d", cell) for cell in full.header)
-    return (
-        full if first.header[0] and len(between) < _TITLE_LINES and full.consistent and only_names else first
-    )
+    return full if like_a_title and full.consistent and only_names else first
 
 
 def _refuse_swallowed_rows(batch: pa.RecordBatch, layout: _Layout, file: Location) -> None:
     """A stray quote makes one cell of the rows after it. Such a cell has about a row's separators on each line."""
-    for column in batch.columns:
+    n_separators = len(layout.header) - 1
+    for position, column in zip(map(int, batch.schema.names), batch.columns, strict=True):
         for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
-            n_rows = sum(bool(line.strip()) for line in cell.splitlines()[1:])
-            in_prose = 0 if layout.spaced else cell.count(f"{layout.separator} ")
-            if n_rows and cell.count(layout.separator) - in_prose >= 0.9 * n_rows * (len(layout.header) - 1):
+            later = cell.partition("\n")[2]
+            n_rows = sum(bool(line.strip()) for line in later.splitlines())
+            # The last of those rows is taken in at least as far as this column.
+            if (
+                n_rows
+                and cell.count(layout.separator) >= 0.9 * n_rows * n_separators
+                and later.count(layout.separator) >= 0.9 * ((n_rows - 1) * n_separators + position)
+            ):
                 raise InputError(
                     f"In {file}, the quote before {cell.splitlines()[0][:60]!r} is not closed on its row, and "
                     f"takes in the next {n_rows:,}. Remove or close it."

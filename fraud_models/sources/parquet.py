@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.dataset
 
 from fraud_models.errors import InputError
+from fraud_models.sources.spelling import ROW_NUMBERS
 from fraud_models.workdir.location import Location
 
 BATCH_ROWS = 32_768
@@ -13,7 +14,7 @@ _FOOTERS_AT_ONCE = 32
 
 
 def read_parquet(location: Location, columns: list[str] | None) -> pa.RecordBatchReader:
-    """Without `columns`, only the schema, which every file must share."""
+    """Without `columns`, only the schema, whose columns every file must have."""
     dataset = _dataset(location)
     if columns is None:
         _refuse_unlike_files(dataset)
@@ -41,18 +42,16 @@ def _partition_keys(file: pyarrow.dataset.Fragment) -> list[str]:
 def _refuse_unlike_files(dataset: pyarrow.dataset.Dataset) -> None:
     """Arrow and Spark go by one file: they leave out what only others have, and read what those lack as missing."""
 
-    def storage(file: pyarrow.dataset.Fragment) -> dict[str, str]:
-        stored = {column.path: column.physical_type for column in file.metadata.schema}
-        return dict.fromkeys(_partition_keys(file), "a folder's name") | stored
+    def names(file: pyarrow.dataset.Fragment) -> set[str]:
+        found = {*file.physical_schema.names, *_partition_keys(file)} if file.count_rows() else expected
+        return found - set(ROW_NUMBERS)
 
+    expected = set(dataset.schema.names) - set(ROW_NUMBERS)
     with ThreadPoolExecutor(_FOOTERS_AT_ONCE) as pool:
-        stored = pool.map(storage, dataset.get_fragments())
-        first = next(stored, {})
-        for path, other in zip(dataset.files[1:], stored, strict=True):
-            if other != first:
-                column, _ = min(first.items() ^ other.items())
+        for path, found in zip(dataset.files, pool.map(names, dataset.get_fragments()), strict=True):
+            if found != expected:
+                column = min(found ^ expected)
                 raise InputError(
-                    f"Column {column!r} is {first.get(column, 'absent')} in {dataset.files[0]}, but "
-                    f"{other.get(column, 'absent')} in {path}. A folder's files need the same columns and types. "
-                    "Save them alike, or as one Delta table."
+                    f"{path} {'has' if column in found else 'lacks'} the column {column!r}, unlike other files of "
+                    "its folder. Save them with the same columns, or as one Delta table."
                 )

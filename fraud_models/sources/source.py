@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from fraud_models.errors import InputError, suggestion
 from fraud_models.sources.delimited import read_delimited
+from fraud_models.sources.spelling import ROW_NUMBERS
 from fraud_models.workdir.delta import is_delta, open_delta
 from fraud_models.workdir.location import Location
 
@@ -77,8 +78,8 @@ class Source:
 
     @property
     def names(self) -> list[str]:
-        """The columns, without the row numbers that pandas saves under no name or one of its own."""
-        return [name for name in self.schema.names if name not in ("", "Unnamed: 0", "__index_level_0__")]
+        """The columns, without the row numbers that pandas saves."""
+        return [name for name in self.schema.names if name not in ROW_NUMBERS]
 
     def require(self, columns: Iterable[tuple[str, str]]) -> None:
         """`columns` pairs each column with the setting that names it."""

@@ -168,3 +168,11 @@ def test_training_reads_the_rows_and_columns_of_a_folder_that_scoring_does(spark
     rows = read_source(spark, source, None).toArrow().sort_by("n")
     assert rows["n"].to_pylist() == [0, 1]
     assert rows.to_pydict() == pa.Table.from_batches(source.batches()).sort_by("n").to_pydict()
+
+
+def test_a_file_with_another_type_than_its_folders_is_named(build, frame, tmp_path):
+    (tmp_path / "t").mkdir()
+    frame[:300].to_parquet(tmp_path / "t/1.parquet")
+    frame[300:].astype({"cg": float}).to_parquet(tmp_path / "t/2.parquet")
+    with pytest.raises(InputError, match=r"same types.*\.parquet.*cg"):
+        build(configure(tmp_path, DATA | {"source": "t"}))

@@ -102,6 +102,8 @@ def test_numbers_as_text_equal_the_numbers(texts, settings):
         (["1.5", "2", "oops"], "'oops'.*data.missing"),
         (["1.5", "2", "#DIV/0!"], "'#DIV/0!'.*data.missing"),
         (["1,5", "2,25", "3"], "'1,5'.*data.decimal"),
+        ([".5%", "12.5%"], r'data.units: \["%"\]'),
+        (["$.50", "$5."], r'data.units: \["\$"\]'),
         (["83.7%", "1%"], "'83.7%'.*data.units"),
         (["-"] * 100 + [str(i) for i in range(20)], "'-'.*data.missing"),
     ],
@@ -214,7 +216,9 @@ def test_a_trailing_minus_is_refused_and_is_no_unit_to_drop():
         fit([f"{n}.50-" for n in range(200)], typed=False)
 
 
-@pytest.mark.parametrize("form", ["E{}.9", "chrome {}.0", "ABC{}", "10.0.{}.1"])
+@pytest.mark.parametrize(
+    "form", ["E{}.9", "chrome {}.0", "ABC{}", "10.0.{}.1", "iOS 12.{}.0", "12.{}.0-beta"]
+)
 def test_many_codes_stay_categories(form):
     assert fit([form.format(n) for n in range(200)], typed=False).categorical
 
@@ -226,4 +230,4 @@ def test_a_flag_is_the_same_as_digits_and_as_words():
     )
     assert fit(["1", "0", "0", "Yes"] * 5, typed=False).categorical[0].vocabulary == ["0", "1"]
     with pytest.raises(InputError, match="'yes' is not one"):
-        numbers(transform, ["2.5", "yes"])
+        numbers(fit([1.0, 2.5]), ["yes"])

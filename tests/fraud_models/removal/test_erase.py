@@ -196,6 +196,16 @@ def test_values_are_erased_however_they_were_saved(spark, tmp_path, column, aske
     assert events()["label"].to_pylist() == [1]
 
 
+def test_bytes_that_were_erased_by_their_text_stay_out(spark, tmp_path):
+    config = pipeline(spark, tmp_path, None).config
+    data = config.data.model_copy(update=dict.fromkeys(["time", "control_group", "blocked"]))
+    rows = spark.createDataFrame(
+        pa.table({"txn": [1, 2], "customer": [b"c-42", b"\xff"], "is_fraud": [0, 0]})
+    )
+    Erased.open(config.workdir).add("entity", ["c-42"])
+    assert to_events(rows, data, [], Erased.open(config.workdir)).toArrow()["id"].to_pylist() == [2]
+
+
 def test_a_list_of_one_column_may_hold_separators(spark, tmp_path):
     (tmp_path / "list.csv").write_text("customer\nsso|abc\nsso|456\n")
     config = pipeline(spark, tmp_path, None).config

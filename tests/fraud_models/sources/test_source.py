@@ -58,8 +58,9 @@ def test_a_note_may_span_lines(tmp_path, note):
     assert read(tmp_path / "t.csv")["note"] == [note, "x"]
 
 
-def test_a_header_with_no_name_for_the_index_is_no_title(tmp_path):
-    (tmp_path / "t.csv").write_text(",a,b\nfirst,x,y\nsecond,z,w\n")
+@pytest.mark.parametrize("text", [",a,b\nfirst,x,y\nsecond,z,w\n", "a,b,\nx,y,\nz,w,urgent\n"])
+def test_a_header_with_an_unnamed_column_is_no_title(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
     assert read(tmp_path / "t.csv") == {"a": ["x", "z"], "b": ["y", "w"]}
 
 
@@ -86,6 +87,7 @@ def test_another_encoding_needs_its_setting(tmp_path):
         ("t.tsv", b'a\tb\n1\t"Joe\n2\tx\n3\ty\n', "quote before 'Joe'"),
         ("t.csv", b'a,b,c\n1,"Joe,x\n2,y,x\n3,5",x\n4,z,x\n', "takes in the next 2"),
         ("t.csv", b'a, b, c\n"Joe, 1, x\nAl, 2, x\nBo", 3, x\n', "takes in the next 2"),
+        ("t.csv", b'id,amount,note\n1,12.50,"Joe\n2, 3.00,x\n', "takes in the next 1"),
         ("t.csv", b"PK\x03\x04\x14\x00\xff\xfe\x08", "workbook"),
         ("t.parquet", b"not parquet", "Cannot read"),
         ("t.xlsx", b"", "extension"),
@@ -163,10 +165,10 @@ def test_a_partitioned_parquet_folder_is_read_in_order_with_its_partitions(tmp_p
 @pytest.mark.parametrize(
     ("file", "columns", "message"),
     [
-        ("2.parquet", {"a": [1]}, "'b' is INT64 in .*1.parquet, but absent in .*2.parquet"),
-        ("2.parquet", {"a": [1], "b": [1], "c": [1]}, "'c' is absent"),
-        ("2.parquet", {"a": [1], "b": [1.5]}, "'b' is INT64 .* but DOUBLE"),
-        ("day=2/2.parquet", {"a": [1], "b": [1]}, "'day' is absent .* but a folder's name"),
+        ("2.parquet", {"a": [1]}, "2.parquet lacks the column 'b'"),
+        ("2.parquet", {"a": [1], "b": [1], "c": [1]}, "2.parquet has the column 'c'"),
+        ("2.parquet", {"a": [1], "b": [1.5]}, "1.5.* truncated"),
+        ("day=2/2.parquet", {"a": [1], "b": [1]}, "1.parquet lacks the column 'day'"),
     ],
 )
 def test_a_folder_whose_files_differ_is_refused(tmp_path, file, columns, message):
@@ -175,6 +177,12 @@ def test_a_folder_whose_files_differ_is_refused(tmp_path, file, columns, message
     pq.write_table(pa.table(columns), tmp_path / file)
     with pytest.raises(InputError, match=message):
         read(tmp_path)
+
+
+def test_row_numbers_empty_columns_and_empty_files_make_no_difference_in_a_folder(tmp_path):
+    for n, columns in enumerate([{"a": ["x"], "__index_level_0__": [7]}, {"a": [None]}, {"other": []}]):
+        pq.write_table(pa.table(columns), tmp_path / f"{n}.parquet")
+    assert read(tmp_path) == {"a": ["x", None]}
 
 
 def test_parquet_is_held_a_row_group_at_a_time(tmp_path):
