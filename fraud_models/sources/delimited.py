@@ -42,7 +42,7 @@ def read_delimited(
     """
     with _explained(file, encoding), _lines(file, encoding, "strict") as text:
         head = list(islice(text, _HEAD_LINES))
-        layout = _best_layout(head, file, known_column)
+        layout, line_end = _best_layout(head, file, known_column), "\r" if text.newlines == "\r" else "\n"
     # A column without a name is an index, or comes from a trailing separator.
     named = {str(i): name for i, name in enumerate(layout.header) if name}
     schema = pa.schema([(name, pa.string()) for name in named.values()])
@@ -67,7 +67,7 @@ def read_delimited(
                     strings_can_be_null=True,
                 ),
             ):
-                _refuse_swallowed_rows(batch, layout, file)
+                _refuse_swallowed_rows(batch, layout, line_end, file)
                 yield (batch if keep_empty else _without_blank_rows(batch)).rename_columns(schema.names)
 
     has_rows = len(head) == _HEAD_LINES or any(map(str.strip, head[layout.n_lines :]))
@@ -129,12 +129,12 @@ def _layout(head: list[str], separator: str) -> _Layout | None:
     return full if like_a_title and full.consistent and only_names else first
 
 
-def _refuse_swallowed_rows(batch: pa.RecordBatch, layout: _Layout, file: Location) -> None:
+def _refuse_swallowed_rows(batch: pa.RecordBatch, layout: _Layout, line_end: str, file: Location) -> None:
     """A stray quote makes one cell of the rows after it. Such a cell has about a row's separators on each line."""
     n_separators = len(layout.header) - 1
     for position, column in zip(map(int, batch.schema.names), batch.columns, strict=True):
-        for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
-            later = cell.partition("\n")[2]
+        for cell in column.filter(pc.match_substring(column, line_end)).to_pylist():
+            later = cell.partition(line_end)[2]
             n_rows = sum(bool(line.strip()) for line in later.splitlines())
             # The last of those rows is taken in at least as far as this column.
             if (

@@ -88,6 +88,7 @@ def test_another_encoding_needs_its_setting(tmp_path):
         ("t.csv", b'a,b,c\n1,"Joe,x\n2,y,x\n3,5",x\n4,z,x\n', "takes in the next 2"),
         ("t.csv", b'a, b, c\n"Joe, 1, x\nAl, 2, x\nBo", 3, x\n', "takes in the next 2"),
         ("t.csv", b'id,amount,note\n1,12.50,"Joe\n2, 3.00,x\n', "takes in the next 1"),
+        ("t.csv", b'a,b\r1,"Joe\r2,x\r3,y\r', "takes in the next 2"),
         ("t.csv", b"PK\x03\x04\x14\x00\xff\xfe\x08", "workbook"),
         ("t.parquet", b"not parquet", "Cannot read"),
         ("t.xlsx", b"", "extension"),
