@@ -32,7 +32,7 @@ def fit_transform(
 ) -> tuple[FeatureTransform, dict[str, str]]:
     """Returns the transform for the sample's columns, and the reason for each one that it leaves out."""
     notation = notation_of(data)
-    numerical, categorical, left_out = [], [], {}
+    numerical, categorical, worded_flags, left_out = [], [], [], {}
     for name, column in safe_names(sample.schema.names).items():
         values = sample[name]
         kind = kind_of(values, notation, typed=typed)
@@ -44,8 +44,10 @@ def fit_transform(
             left_out[name] = "it is empty in the training period"
         elif name in data.categorical or (kind == "category" and name not in data.numerical):
             categorical.append(Categorical(name, column, fit_vocabulary(notation.categories(values))))
-        elif kind == "number" or name in data.numerical:
-            numerical.append(Numerical(name, column, *fit_quantiles(notation.numbers(values, name))))
+        elif kind in ("number", "flag") or name in data.numerical:
+            numbers = notation.numbers(values, name, flag=kind == "flag")
+            numerical.append(Numerical(name, column, *fit_quantiles(numbers)))
+            worded_flags += [name] * (kind == "flag")
         else:
             left_out[name] = "it holds times, and later rows would all lie beyond those seen in training"
     if not numerical and not categorical:
@@ -53,7 +55,7 @@ def fit_transform(
             "No column is left to be a feature: each has a role, is excluded, is empty or holds times."
         )
     check_n_categories({feature.name: len(feature.vocabulary) for feature in categorical})
-    return FeatureTransform(numerical, categorical, notation), left_out
+    return FeatureTransform(numerical, categorical, notation, tuple(worded_flags)), left_out
 
 
 def fit_quantiles(values: np.ndarray) -> tuple[list[float], list[float]]:

@@ -1,29 +1,32 @@
-"""Decides whether a column holds numbers, categories, or nothing that a model can use."""
+"""Decides whether a column holds numbers, yes and no, categories, or nothing that a model can use."""
 
 from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fraud_models.features.parsing import NUMBER, Notation, is_number, is_text
+from fraud_models.features.parsing import DIGIT_GROUPING, NUMBER, Notation, is_number, is_text
 from fraud_models.sources.spelling import FALSE_WORDS, TRUE_WORDS
 
-Kind = Literal["number", "category", "time", "nested"]
+Kind = Literal["number", "flag", "category", "time", "nested"]
 
 _FLAG = f"(?i)^({'|'.join(TRUE_WORDS + FALSE_WORDS)})$"
-_NUMBER_LIKE = r"^[-+(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\s\x{a0}\x{202f}]*[%$€£¥)]?$"
 _DOTTED_CODE = (
     r"^\d+(\.\d+)*\.\d{1,2}\.\d+(\.\d+)*$|^\d+\.\d+\.\d{1,2}$|^(\d{1,3}\.){3}\d{1,2}$"  # 10.0.0.1, 4.2.0
 )
-# 7, 1e-05, 12.5 km/h, USD 3, R$ 3,50
-_QUANTITY = (
-    r"^([A-Z]{3} )?[-+(\x{2212}]?([A-Z]{0,2}\p{Sc}\s?)?\d[\d.,' ]*(e[-+]?\d+)?\s?[\pL\p{Sc}%°/²³)]{0,7}$"
-)
-# With decimals, which codes seldom have: 1 234,50 kr, Rs. 12.50, CHF 1'234.50, 12.50-
+_SIGN, _GAP = r"[-+(\x{2212}]?", r"\p{Zs}?"
+_DIGITS = rf"\d(\d|[.,]|{DIGIT_GROUPING})*"
+_SYMBOL = rf"[A-Z]{{0,2}}\p{{Sc}}{_GAP}"  # $, R$
+_UNIT = rf'{_GAP}[\pL\p{{Sc}}%°/²³)".]{{0,12}}:?-?'
+# From the most certain to the least. A number, whatever its notation: $1,200 or 83.7%
+_NUMBER_LIKE = rf"^{_SIGN}[$€£¥]?{_GAP}[-+]?[.,]?{_DIGITS}[%$€£¥)]?$"
+# An amount with decimals, which codes seldom have: 1 234,50 kr, Rs. 12.50, CHF 1'234.50, 12.50-
 _AMOUNT = (
-    r'^["(\x{2212}+-]?(\pL{2,3}\.? ?|[A-Z]{0,2}\p{Sc} ?)?[-+\x{2212}]?'
-    r"\d+(,\d\d)*([.,' \x{a0}\x{202f}]\d{3})*[.,]\d+[ \x{a0}]?[\pL\p{Sc}%°/²³)\".]{0,7}-?$"
+    rf'^"?{_SIGN}(\pL{{2,3}}\.?{_GAP}|{_SYMBOL})?{_SIGN}'
+    rf"\d+(,\d\d)*(([.,]|{DIGIT_GROUPING})\d{{3}})*[.,]\d+{_UNIT}$"
 )
+# A quantity, or a code: 007, 12 kg, USD 3, kr 399,-
+_QUANTITY = rf"^(([A-Z]{{3}}|\pL\pL|\pL{{1,3}}\.)\p{{Zs}})?{_SIGN}({_SYMBOL})?{_DIGITS}(e[-+]?\d+)?{_UNIT}$"
 _MAX_VERSIONS = 100  # with more distinct values, a column like "iOS 11.2" holds amounts
 _CLOCK = r"^(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d(\.\d+)?)?$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -44,7 +47,7 @@ def kind_of(column: pa.Array, notation: Notation, *, typed: bool) -> Kind:
     if pa.types.is_temporal(column.type):
         return "time"
     if pa.types.is_boolean(column.type):
-        return "category"
+        return "flag"
     if not is_text(column.type):
         return "nested"
     text = notation.numerals(column).drop_null()
@@ -56,8 +59,8 @@ def kind_of(column: pa.Array, notation: Notation, *, typed: bool) -> Kind:
 
     if share(_TIME_LIKE) > 0.5:
         return "time"
-    if share(_FLAG) == 1 and share(NUMBER) < 1:
-        return "category"
+    if share(_FLAG) == 1 and (typed or share(NUMBER) < 1):
+        return "flag"
     if share(_DOTTED_CODE) > 0.5 or (share(r"^0\d+$") > 0 and share(r"^\d*[.,]\d+$") == 0):
         return "category"
     if typed and share(r"\d[.,%]") == 0:

@@ -13,6 +13,7 @@ from fraud_models.errors import InputError
 from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, WHOLE_NUMBER
 
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+DIGIT_GROUPING = "[ '\u2019\u00a0\u2009\u202f]"  # besides the point and the comma
 TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # a duration counts as its seconds
 _NUMBER_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
 
@@ -53,7 +54,7 @@ class Notation:
         for unit in self.units:
             text = pc.utf8_trim_whitespace(pc.replace_substring(text, unit, ""))
         if self.decimal:
-            grouping = "[{} '\u00a0\u202f]".format("," if self.decimal == "." else ".")
+            grouping = "({}|[{}])".format(DIGIT_GROUPING, "," if self.decimal == "." else ".")
             grouped = rf"^[-+]?[1-9]\d{{0,2}}({grouping}\d{{3}})+({re.escape(self.decimal)}\d*)?$"
             text = pc.if_else(
                 pc.match_substring_regex(text, grouped), pc.replace_substring_regex(text, grouping, ""), text
@@ -101,7 +102,8 @@ class Notation:
     def _not_a_number(self, name: str, value: str) -> InputError:
         """Its advice goes by what the present settings leave of the value."""
         rest = replace(self, decimal=None).numerals(pa.array([value]))[0].as_py()
-        parts = re.fullmatch(r"[-+]?([^\d#]*?)\s*[-+]?[.,]?\d(?:[\d.,'\s]*\d)?[.,]?\s*([^\d.,]\D*|)", rest)
+        digits = rf"[-+]?[.,]?\d(?:(?:[\d.,]|{DIGIT_GROUPING})*\d)?[.,]?"
+        parts = re.fullmatch(rf"[-+]?([^\d#]*?)\s*{digits}\s*([^\d.,]\D*|)", rest)
         units = list(dict.fromkeys(unit for unit in parts.groups() if unit.strip(".,"))) if parts else []
         if re.search("[-()\N{MINUS SIGN}]", "".join(units)):
             fix = "Write a negative number with a plain minus before it."

@@ -13,9 +13,11 @@ import pyarrow.compute as pc
 from fraud_models.errors import InputError, suggestion
 from fraud_models.features.curves import Curve, Curves
 from fraud_models.features.parsing import Notation
+from fraud_models.sources.spelling import FALSE_WORDS, TRUE_WORDS
 
 TRANSFORM_FILE = "transform.json"
 MISSING_CODE, OTHER_CODE, FIRST_CODE = 0, 1, 2
+_FLAG_VALUES = np.array([np.nan, np.nan, 0, 1])  # by those codes
 
 
 def as_float32(values: np.ndarray) -> np.ndarray:
@@ -84,6 +86,8 @@ class FeatureTransform:
     numerical: list[Numerical]
     categorical: list[Categorical]
     notation: Notation
+    # The numerical features that were saved as yes and no. Another word, like an unseen category, is no error.
+    worded_flags: tuple[str, ...] = ()
 
     @property
     def names(self) -> list[str]:
@@ -119,6 +123,8 @@ class FeatureTransform:
         return self._curves(as_float32(plain))[None], np.array([self._row_codes(values)], np.int32)
 
     def raw_numbers(self, column: pa.Array, name: str) -> np.ndarray:
+        if name in self.worded_flags:
+            return _FLAG_VALUES[self._codes(Categorical(name, name, ["0", "1"]), column)]
         return self.notation.numbers(column, name, flag=name in self._flags)
 
     @cached_property
@@ -143,9 +149,19 @@ class FeatureTransform:
         return feature.apply(names)[encoded.indices.to_numpy()]
 
     def _number(self, value: Any, name: str) -> float:
-        if isinstance(value, float) or (isinstance(value, int | np.integer) and -(2**63) < value < 2**63):
+        if name in self.worded_flags:
+            if (known := self._flag_words.get(str(value))) is not None:
+                return known
+        elif isinstance(value, float) or (isinstance(value, int | np.integer) and -(2**63) < value < 2**63):
             return float(value)
         return math.nan if value is None else self.raw_numbers(as_column([value]), name)[0]
+
+    @cached_property
+    def _flag_words(self) -> dict[str, float]:
+        """What `apply` makes of the usual spellings."""
+        words = [*TRUE_WORDS, *FALSE_WORDS, "1.0", "0.0", "nan", ""]
+        words = [spell(word) for word in words for spell in (str.lower, str.title, str.upper)]
+        return dict(zip(words, self.raw_numbers(pa.array(words), self.worded_flags[0]).tolist(), strict=True))
 
     def _row_codes(self, values: list[Any]) -> list[int]:
         codes, unparsed = [], {}
@@ -191,4 +207,5 @@ class FeatureTransform:
             [Numerical(**feature) for feature in saved["numerical"]],
             [Categorical(**feature) for feature in saved["categorical"]],
             Notation(tuple(notation["missing"]), notation["decimal"], tuple(notation["units"])),
+            tuple(saved.get("worded_flags", ())),
         )

@@ -77,7 +77,7 @@ def test_a_category_is_the_same_in_every_type():
     transform = fit([7, 12345678901] * 5, categorical=["x"])
     assert codes(transform, [7.0, 12345678901.0]) == codes(transform, ["7.0", "12345678901"]) == [3, 2]
     assert codes(fit(["0742"] * 5, typed=False), [742]) == [2]
-    flags = fit([True] * 6 + [False] * 5)
+    flags = fit([True] * 6 + [False] * 5, categorical=["x"])
     assert codes(flags, ["TRUE", " no"]) == codes(flags, [1, 0]) == [2, 3]
 
 
@@ -182,6 +182,13 @@ def test_a_unit_among_numbers_is_named_with_its_setting(value, unit):
         "00:05:1{}",
         "{} days 00:00:00",
         "{} 234 kr",
+        "{}\u00a0399\u00a0zł",
+        "{}\u202f399 Kč.",
+        "USD\u00a0{}",
+        "Rs. {}",
+        "kr {},-",
+        "{}:-",
+        "{} kilometres",
     ],
 )
 def test_quantities_among_categories_are_found_and_names_are_not(form):
@@ -195,6 +202,8 @@ def test_quantities_among_categories_are_found_and_names_are_not(form):
     [
         ("1 {},50 kr", {"units": ["kr"], "decimal": ","}),
         ("CHF 1'{}.50", {"units": ["CHF"], "decimal": "."}),
+        ("1\u2019{}.50", {"decimal": "."}),
+        ("1\u00a0{},50\u00a0zł", {"units": ["zł"], "decimal": ","}),
         ("1.{},50%", {"units": ["%"], "decimal": ","}),
         ("USD1{}.50", {"units": ["USD"]}),
         ("Rs. 1{}.50", {"units": ["Rs."]}),
@@ -206,7 +215,7 @@ def test_amounts_are_refused_with_one_setting_after_another_until_they_are_read(
     for key, value in settings.items():
         with pytest.raises(InputError, match=rf"data\.{key}") as refusal:
             fit(texts, typed=False, **given)
-        assert key != "units" or json.dumps(value) in str(refusal.value)
+        assert key != "units" or json.dumps(value, ensure_ascii=False) in str(refusal.value)
         given[key] = value
     assert fit(texts, typed=False, **given).numerical == fit(np.arange(1100.5, 1300)).numerical
 
@@ -228,6 +237,25 @@ def test_a_flag_is_the_same_as_digits_and_as_words():
     np.testing.assert_array_equal(
         numbers(transform, ["TRUE", " no", "1", "NA"]), numbers(transform, [1, 0, 1, None])
     )
-    assert fit(["1", "0", "0", "Yes"] * 5, typed=False).categorical[0].vocabulary == ["0", "1"]
     with pytest.raises(InputError, match="'yes' is not one"):
         numbers(fit([1.0, 2.5]), ["yes"])
+
+
+@pytest.mark.parametrize(
+    ("values", "typed"),
+    [
+        ([True, False, False, None], True),
+        (["1", "0", "0", None], True),
+        (["yes", "no", "no", None], True),
+        (["TRUE ", "False", " No", "NA"], False),
+        (["Yes", "0", "0", "?"], False),
+    ],
+)
+def test_a_flag_gives_the_same_feature_however_it_is_spelled(values, typed):
+    clean, transform = fit([1, 0, 0, None]), fit(values, typed=typed)
+    transform = FeatureTransform.from_json(json.loads(json.dumps(transform.to_json())))
+    assert transform.numerical == clean.numerical
+    np.testing.assert_array_equal(numbers(transform, values), numbers(clean, [1, 0, 0, None]))
+    assert np.isnan(numbers(transform, ["unknown"])).all()  # as a category first seen later, it is no error
+    for value in [*values, True, np.False_, 1.0, 0, 2, float("nan"), "yEs", "unknown"]:
+        np.testing.assert_array_equal(transform.apply_row({"x": value})[0][0], numbers(transform, [value]))
