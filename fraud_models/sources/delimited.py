@@ -17,11 +17,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fraud_models.errors import InputError
+from fraud_models.sources.spelling import MISSING_WORDS
 from fraud_models.workdir.location import Location
 
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 200
 _BLOCK_BYTES = 16 * 2**20
+_DIGITS_ALONE = re.compile(r"\W*\d[\d\W]*([TEe][-+]?\d.*)?$")  # a number or a time
+_NO_NAMES = {*MISSING_WORDS, "-"} - {""}
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,8 @@ def _best_layout(head: list[str], file: Location, known_column: str | None = Non
 def _layout(head: list[str], separator: str) -> _Layout | None:
     """The header is the first row that fills more than half as many cells as the fullest: a title does not.
 
-    In a narrow file a title may. It then has a width of its own or begins like "Exported:", above a row of names.
+    In a narrow file a title may. A row of names follows it then, and it has a width of its own, begins like
+    "Exported:", or would leave one of those names at the top of a column of numbers.
     """
     reader = csv.reader(head, delimiter=separator)
     rows = [(row, reader.line_num, sum(bool(cell.strip()) for cell in row)) for row in reader]
@@ -124,9 +128,15 @@ def _layout(head: list[str], separator: str) -> _Layout | None:
         )
 
     first, full = headed_by((fullest + 1) / 2), headed_by(fullest)
-    like_a_title = not first.consistent or first.header[0].endswith(":")
-    only_names = not any(re.match(r"\W*\d", cell) for cell in full.header)
-    return full if like_a_title and full.consistent and only_names else first
+    if not full.consistent or any(_DIGITS_ALONE.match(c) or c.lower() in _NO_NAMES for c in full.header):
+        return first
+    below = zip(
+        *(row for row, at, _ in rows if at > full.n_lines and len(row) == len(full.header)), strict=True
+    )
+    over_numbers = any(
+        sum(bool(_DIGITS_ALONE.match(cell)) for cell in cells) > len(cells) / 2 for cells in below
+    )
+    return full if not first.consistent or first.header[0].endswith(":") or over_numbers else first
 
 
 def _refuse_swallowed_rows(batch: pa.RecordBatch, layout: _Layout, line_end: str, file: Location) -> None:

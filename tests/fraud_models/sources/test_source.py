@@ -34,6 +34,7 @@ def read(path, **options):
         "Export of May\n" + CLEAN,
         "Payments, May 2024\n" + CLEAN,
         "Exported:,2024-05-01,\nBy:,finance,\n\n" + CLEAN,
+        "Payments,May 2024,\n" + CLEAN,
         "Export of May,,\n,,\n" + CLEAN,
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("amount", '" amount "'),
@@ -62,6 +63,17 @@ def test_a_note_may_span_lines(tmp_path, note):
 def test_a_header_with_an_unnamed_column_is_no_title(tmp_path, text):
     (tmp_path / "t.csv").write_text(text)
     assert read(tmp_path / "t.csv") == {"a": ["x", "z"], "b": ["y", "w"]}
+
+
+def test_a_name_under_a_title_may_begin_with_a_digit(tmp_path):
+    (tmp_path / "t.csv").write_text("Payments, EU, May 2024\nid,amount,30d_count,y,z\n" + "1,2,3,4,5\n" * 9)
+    assert list(read(tmp_path / "t.csv")) == ["id", "amount", "30d_count", "y", "z"]
+
+
+@pytest.mark.parametrize("first", ["NA", "-", "7", "1e-05"])
+def test_a_first_row_that_is_fuller_than_the_header_is_no_header(tmp_path, first):
+    (tmp_path / "t.csv").write_text(f",a,b\nfirst,{first},y\nsecond,1,w\nthird,2,w\n")
+    assert read(tmp_path / "t.csv")["a"] == [first, "1", "2"]
 
 
 def test_a_row_of_missing_values_can_be_kept(tmp_path):
