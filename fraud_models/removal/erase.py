@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -104,6 +105,8 @@ def listed_values(config: Config, kind: str, table: str | None) -> list[str]:
 def _as_text(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         return f"{value:.0f}"
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
@@ -114,7 +117,10 @@ def _column(config: Config, kind: str) -> str:
 
 
 def _id_texts(rows: pa.Table) -> pa.ChunkedArray:
-    return pc.replace_substring_regex(rows["id"].cast(pa.string()), WHOLE_NUMBER, r"\1")
+    texts = rows["id"].cast(pa.string())
+    if pa.types.is_decimal(rows["id"].type):
+        texts = pc.replace_substring_regex(texts, r"^0E-\d+$", "0")
+    return pc.replace_substring_regex(texts, WHOLE_NUMBER, r"\1")
 
 
 def _entity_hashes(entity: str) -> set[int]:

@@ -171,10 +171,11 @@ def test_a_lost_key_stops_the_source_from_being_read(spark, copy):
         (pa.array([7.0, 123456789.0, 8.0]), ["7", "123456789"]),
         (pa.array([" 7", "123456789.00", "8"]), ["7", "123456789"]),
         (pa.array([7, 123456789, 8]).cast(pa.decimal128(38, 10)), ["7", "123456789"]),
+        (pa.array([7, 0, 8]).cast(pa.decimal128(38, 10)), ["7", "0"]),
         (pa.array(["a\u3000", "\u2003b", "c"]), ["a", "\u2003b"]),
         (pa.array([b"\xff\x00", b"ab", b"\xff"]), ["ff00", "6162"]),
     ],
-    ids=["integers", "floats", "text", "decimals", "padded", "bytes"],
+    ids=["integers", "floats", "text", "decimals", "a decimal zero", "padded", "bytes"],
 )
 @pytest.mark.parametrize("kind", ["id", "entity"])
 def test_values_are_erased_however_they_were_saved(spark, tmp_path, column, asked, kind):
