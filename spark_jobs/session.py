@@ -15,9 +15,16 @@ from fraud_models.errors import InputError
 from fraud_models.toolchain import DELTA_SETTINGS, java_home, s3_settings, spark_jars
 from fraud_models.workdir.location import Location
 
-_ALWAYS = {
+_ALWAYS = {  # whatever a cluster's own defaults are
     "spark.sql.session.timeZone": "UTC",
     "spark.sql.caseSensitive": "true",
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.timestampType": "TIMESTAMP_LTZ",
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.parquet.binaryAsString": "false",
+    "spark.sql.execution.arrow.useLargeVarTypes": "false",
     "spark.sql.constraintPropagation.enabled": "false",  # its time grows with the square of the columns
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from fraud_models.workdir.delta import open_delta
+from fraud_models.workdir.delta import open_delta, was_compacted
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.tables import SPLITS, TABLES
 from spark_jobs.census import Census
@@ -15,6 +15,14 @@ from spark_jobs.encode import Encoder
 from spark_jobs.read import spark_uri
 
 CELLS_PER_FILE = 12_000_000
+# Later stages read the files themselves, so a cluster's defaults must not merge, cut or remap them.
+_PLAIN_FILES = {
+    "spark.databricks.delta.autoCompact.enabled": "false",
+    "spark.databricks.delta.stats.collect": "true",
+    "spark.sql.files.maxRecordsPerFile": "0",
+    "spark.sql.parquet.outputTimestampType": "INT96",
+}
+_TABLE_DEFAULTS = "spark.databricks.delta.properties.defaults."
 
 
 def in_key_order(events: DataFrame, rows_by_split: dict[str, int]) -> DataFrame:
@@ -42,8 +50,11 @@ def write_tables(
     since: str | None = None,
 ) -> dict[str, int]:
     """Returns each table's Delta version."""
+    _write_plain_files(events.sparkSession)
 
     def write(table: str) -> int:
+        if since:
+            _restore_layout(events.sparkSession, folder / table)
         counts = {split: census.count(table=table, split=split) for split in splits}
         chosen = in_key_order(events.where(F.col("_table") == table), counts)
         write_table(encoder.encode(chosen), folder / table, since=since)
@@ -52,6 +63,22 @@ def write_tables(
     # Much of a Delta write is planning and logging, which leaves cores idle for the other two.
     with ThreadPoolExecutor(len(TABLES)) as pool:
         return dict(zip(TABLES, pool.map(write, TABLES), strict=True))
+
+
+def _write_plain_files(spark: SparkSession) -> None:
+    for key in spark.conf.getAll:
+        if key.startswith(_TABLE_DEFAULTS):
+            spark.conf.unset(key)
+    for key, value in _PLAIN_FILES.items():
+        spark.conf.set(key, value)
+
+
+def _restore_layout(spark: SparkSession, folder: Location) -> None:
+    """OPTIMIZE, which lakehouses run on every table, merges the files of several splits."""
+    if was_compacted(open_delta(folder)):
+        rows = spark.read.format("delta").load(spark_uri(folder))
+        counts = {row["split"]: row["count"] for row in rows.groupBy("split").count().sort("split").collect()}
+        write_table(in_key_order(rows, counts), folder)
 
 
 def write_table(

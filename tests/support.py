@@ -55,6 +55,13 @@ def stored_rows(config):
     return pd.concat([frame for frame in frames if len(frame)]).set_index("id").sort_index()
 
 
+def compact(folder):
+    """As a lakehouse's nightly job does to every table."""
+    table = DeltaTable(folder)
+    table.optimize.compact()
+    table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+
+
 def tabfraud(*arguments, cwd=None):
     return subprocess.run(
         [TABFRAUD, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, timeout=500

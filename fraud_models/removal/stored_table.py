@@ -12,11 +12,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction, RemoveAction
 
-from fraud_models.workdir.delta import data_files, open_delta
+from fraud_models.workdir.delta import data_files, open_delta, without_views
 from fraud_models.workdir.location import Location
 
 COLUMNS = ["id", "label", "split", "_entity", "_time"]
 Choice = Callable[[pa.Table], pa.ChunkedArray]  # from COLUMNS to which rows must go
+
+
+def _read(file: Location, columns: list[str] | None = None) -> pa.Table:
+    rows = pq.read_table(
+        file.path, filesystem=file.fs, columns=columns, partitioning=None, coerce_int96_timestamp_unit="us"
+    )
+    return rows.cast(without_views(rows.schema))
 
 
 @dataclass
@@ -26,9 +33,7 @@ class StoredTable:
     def __post_init__(self) -> None:
         committed = any(info.extension == "json" for info in (self.folder / "_delta_log").files())
         self._delta = open_delta(self.folder) if committed else None
-        self._live = (
-            {file: split for split, file in data_files(self.folder, self._delta)} if self._delta else {}
-        )
+        self._live = {file for _, file in data_files(self.folder, self._delta)} if self._delta else set()
         self.holding: list[Location] = []  # the files with a chosen row, also those of earlier versions
 
     def search(self, chosen: Choice, witness: Callable[[pa.Table], None]) -> dict[str, dict[str, int]]:
@@ -40,7 +45,7 @@ class StoredTable:
                     self.holding.append(file)  # a draft that a killed command left
                 continue
             try:
-                rows = pq.read_table(file.path, filesystem=file.fs, columns=COLUMNS, partitioning=None)
+                rows = _read(file, COLUMNS)
             except pa.ArrowInvalid:
                 if file in self._live:
                     raise
@@ -50,9 +55,11 @@ class StoredTable:
             if pc.any(going).as_py():
                 self.holding.append(file)
                 witness(rows.filter(going))
-            if file in self._live and len(label := rows["label"].filter(pc.invert(going))):
-                counts[self._live[file]]["rows"] += len(label)
-                counts[self._live[file]]["frauds"] += pc.sum(label).as_py() or 0
+            if file in self._live:
+                kept = rows.filter(pc.invert(going)).group_by("split", use_threads=False)
+                for each in kept.aggregate([([], "count_all"), ("label", "sum")]).to_pylist():
+                    counts[each["split"]]["rows"] += each["count_all"]
+                    counts[each["split"]]["frauds"] += each["label_sum"] or 0
         return dict(counts)
 
     def rewrite(self, chosen: Choice) -> None:
@@ -60,20 +67,17 @@ class StoredTable:
         actions: list[AddAction | RemoveAction] = []
         now = int(time.time() * 1000)
         for file in (file for file in self.holding if file in self._live):
-            rows = pq.read_table(
-                file.path, filesystem=file.fs, partitioning=None, coerce_int96_timestamp_unit="us"
-            )
+            rows = _read(file)
             actions.append(RemoveAction(path=file.name, data_change=True, deletion_timestamp=now))
             if len(rows := rows.filter(pc.invert(chosen(rows)))):
                 # The name begins as the old one did, because names give the files' order.
                 new = self.folder / f"{'-'.join(file.name.split('-')[:2])}-{uuid.uuid4()}.parquet"
                 with new.replacing() as stream:
                     pq.write_table(rows, stream, use_deprecated_int96_timestamps=True)  # as Spark does
-                split = {"split": self._live[file]}
                 stats = {
                     "numRecords": len(rows),
-                    "minValues": split,
-                    "maxValues": split,
+                    "minValues": {"split": pc.min(rows["split"]).as_py()},
+                    "maxValues": {"split": pc.max(rows["split"]).as_py()},
                     "nullCount": {"split": 0},
                 }
                 actions.append(AddAction(new.name, new.files()[0].size, {}, now, True, json.dumps(stats)))

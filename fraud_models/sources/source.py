@@ -14,7 +14,7 @@ import pyarrow as pa
 from fraud_models.errors import InputError, suggestion
 from fraud_models.sources.delimited import read_delimited
 from fraud_models.sources.spelling import ROW_NUMBERS
-from fraud_models.workdir.delta import is_delta, open_delta
+from fraud_models.workdir.delta import is_delta, open_delta, without_views
 from fraud_models.workdir.location import Location
 
 Format = Literal["delta", "parquet", "csv"]
@@ -105,11 +105,7 @@ class Source:
         if self.format == "delta":
             in_order = {"datafusion.execution.target_partitions": "1"}  # parallel scans interleave at random
             reader = pa.RecordBatchReader.from_stream(self.delta.scan(columns, session_config=in_order))
-            # Arrow cannot filter or reorder the string views that the scan gives.
-            plain = [
-                f.with_type(pa.string()) if pa.types.is_string_view(f.type) else f for f in reader.schema
-            ]
-            return reader.cast(pa.schema(plain))
+            return reader.cast(without_views(reader.schema))
         from fraud_models.sources.parquet import read_parquet
 
         return read_parquet(self.location, columns)

@@ -8,7 +8,7 @@ from typing import Any
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
 from fraud_models.features.transform import TRANSFORM_FILE, FeatureTransform
-from fraud_models.workdir.delta import data_files, is_delta, open_delta
+from fraud_models.workdir.delta import data_files, open_delta
 from fraud_models.workdir.layout import STAGES, TABLES_FOLDER
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage, code_version, fingerprint
@@ -42,7 +42,17 @@ class Tables:
             stage.done
             and stage.manifest["settings"] == settings
             and stage.manifest["sources"] == source_versions
-            and all(is_delta(stage.folder / table) for table in TABLES)
+            and all(map(Tables(stage, stage.manifest)._is_stored, TABLES))
+        )
+
+    def _is_stored(self, table: str) -> bool:
+        """Once another tool has rewritten a table, VACUUM takes the pinned version's files."""
+        folder, pinned = self.stage.folder / table, self.manifest["versions"][table]
+        stored = {info.base_name for info in folder.files()}
+        if f"{pinned:020}.json" not in stored:
+            return False
+        return f"{pinned + 1:020}.json" not in stored or all(
+            file.name in stored for _, file in data_files(folder, open_delta(folder, pinned))
         )
 
     @staticmethod

@@ -10,7 +10,7 @@ import time
 import urllib.request
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
+from deltalake import DeltaTable
 
 from benchmarks.in_process import train_here
 from fraud_models.models.network_trainer import ENCODER_FILE, NetworkTrainer
@@ -28,13 +29,30 @@ from fraud_models.toolchain import DELTA_SETTINGS, java_home, spark_jars
 from fraud_models.training.checkpoint import load_weights
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
-from fraud_models.workdir.tables import Tables
+from fraud_models.workdir.tables import SPLITS, TABLES, Tables
 from infra.local_cluster import free_ports
 from ray_jobs.cluster import loopback_environment
 from tests.support import QUICK, ROLES, configure, tabfraud
 
 BIN, ROOT = Path(sys.executable).parent, Path(__file__).parents[2]
 N_TRIALS = 30  # enough to outlast the second actor's start
+CLUSTER_DEFAULTS = {  # as a team's own spark-defaults.conf may have them
+    "spark.databricks.delta.autoCompact.enabled": "true",
+    "spark.databricks.delta.autoCompact.minNumFiles": "2",
+    "spark.databricks.delta.optimizeWrite.enabled": "true",
+    "spark.databricks.delta.properties.defaults.columnMapping.mode": "name",
+    "spark.databricks.delta.properties.defaults.enableDeletionVectors": "true",
+    "spark.databricks.delta.properties.defaults.enableRowTracking": "true",
+    "spark.databricks.delta.properties.defaults.randomizeFilePrefixes": "true",
+    "spark.databricks.delta.stats.collect": "false",
+    "spark.sql.ansi.enabled": "false",
+    "spark.sql.execution.arrow.useLargeVarTypes": "true",
+    "spark.sql.files.maxRecordsPerFile": "500",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MILLIS",
+    "spark.sql.session.timeZone": "Asia/Tokyo",
+    "spark.sql.sources.partitionOverwriteMode": "dynamic",
+    "spark.sql.timestampType": "TIMESTAMP_NTZ",
+}
 
 
 def run(command, environment):
@@ -122,6 +140,7 @@ def plan(traffic, config_file):
     )
     settings = {
         **DELTA_SETTINGS,
+        **CLUSTER_DEFAULTS,
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
     }
@@ -150,6 +169,14 @@ def alone(plan, tmp_path_factory):
     tables = replace(plan.tables, stage=Stage(Location(folder)))
     train_here(replace(plan, tables=tables))
     return tables
+
+
+def test_a_clusters_own_defaults_change_no_stored_file(plan, build, tmp_path):
+    own = build(plan.config.model_copy(update={"workdir": str(tmp_path)}))
+    for table, split in product(TABLES, SPLITS):
+        theirs, ours = ([pq.read_table(f.path) for f in t.files(table, split)] for t in (plan.tables, own))
+        assert theirs == ours != []
+    assert len({str(DeltaTable(f"{t.stage.folder}/cg").protocol()) for t in (plan.tables, own)}) == 1
 
 
 def test_the_report_finishes_the_run(plan, logs, config_file):
@@ -214,3 +241,17 @@ def test_the_command_uses_a_configured_cluster(plan, logs, head, config_file):
     n_actors = len(head.get("actors"))
     run([BIN / "tabfraud", "tune", config_file, *(f"--set={s}" for s in settings)], head.environment)
     assert len(head.get("actors")) > n_actors
+
+
+def test_more_workers_than_a_configured_cluster_has_are_refused_before_spark(
+    plan, head, config_file, tmp_path
+):
+    settings = [
+        f"resources.ray_address=127.0.0.1:{head.gcs_port}",
+        "resources.workers=99",
+        f"workdir={tmp_path}",
+    ]
+    command = [BIN / "tabfraud", "run", config_file, *(f"--set={s}" for s in settings)]
+    done = subprocess.run(command, env=head.environment, capture_output=True, text=True, timeout=400)
+    assert (done.returncode, "99 CPU worker" in done.stderr) == (2, True), done.stderr
+    assert not (tmp_path / "logs/spark.log").exists()

@@ -16,7 +16,7 @@ from fraud_models.sources.source import Source
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.tables import Tables, tables_are_current
 from spark_jobs.build_tables import build_tables
-from tests.support import QUICK, ROLES, configure, stored_rows
+from tests.support import QUICK, ROLES, compact, configure, stored_rows
 
 DATA = ROLES | {"amount": "amount", "segment": "channel"}
 
@@ -100,3 +100,17 @@ def test_a_run_pins_its_sources_version(spark, plain, tmp_path):
         config.data.source: f"Delta version 0 of table {table_id}"
     }
     assert not tables_are_current(config, Inputs.open(config).versions)
+
+
+def test_tables_are_built_again_only_once_their_own_files_are_gone(build, plain, tmp_path):
+    rows, expected = plain
+    rows.to_parquet(tmp_path / "traffic.parquet")
+    config = configure(tmp_path, DATA, split=QUICK["split"])
+    before, versions = build(config).fingerprint, Inputs.open(config).versions
+    DeltaTable(tmp_path / "run/tables/cg").optimize.compact()
+    assert tables_are_current(config, versions)
+
+    compact(tmp_path / "run/tables/cg")
+    assert not tables_are_current(config, versions)
+    assert build(config).fingerprint == before  # so no model is trained again
+    pd.testing.assert_frame_equal(stored_rows(config), expected)

@@ -16,12 +16,16 @@ from fraud_models.daily.replay import Replay
 from fraud_models.daily.strategies import STRATEGIES
 from fraud_models.daily.update import learn, publish
 from fraud_models.errors import InputError
+from fraud_models.removal.erase import erase
+from fraud_models.workdir.delta import open_delta, was_compacted
 from fraud_models.workdir.layout import BACKTEST, DAILY
 from fraud_models.workdir.location import Location
+from fraud_models.workdir.rows import Rows, count, read_columns
 from fraud_models.workdir.stage import Stage
-from fraud_models.workdir.tables import FORMAT
+from fraud_models.workdir.tables import FORMAT, TABLES
 from tests.daily_support import NO_ROWS, START, backtest_scores, day, pipeline
 from tests.fraud_models.bundle.kept import FOLDER
+from tests.support import compact
 
 
 def assert_scores_as_in_the_backtest(workdir, replayed, rows, name, today):
@@ -94,6 +98,26 @@ def copy(updated, tmp_path):
 
 def published_day(folder):
     return load_bundle(folder / "run/model").manifest["lineage"].get("day")
+
+
+@pytest.mark.parametrize("erasing", [False, True])
+def test_updates_go_on_after_another_tool_has_compacted_the_tables(spark, replayed, rows, copy, erasing):
+    daily = pipeline(spark, copy, None, strategy="window-lgbm")
+    for table in TABLES:
+        compact(copy / "run/daily/tables" / table)
+    gone = rows.txn[rows.in_cg & (rows.ts.dt.date == day(1))][: int(erasing)].tolist()
+    if erasing:
+        erase(daily.config, gone, [])
+    daily.update(day(13), force=False)
+
+    assert_scores_as_in_the_backtest(copy / "run", replayed, rows, "window-lgbm", day(13))
+    tables = Days.open(daily.config, DAILY).tables
+    assert not any(was_compacted(open_delta(tables.stage.folder / table)) for table in TABLES)
+    for date_, expected in rows[~rows.txn.isin(gone)].groupby(rows.ts.dt.date):
+        if date_ < day(13):
+            stored = read_columns(tables, whole_day := Rows("all", str(date_)), ["id"])["id"].to_pylist()
+            assert sorted(stored) == sorted(expected.txn)
+            assert count(tables, whole_day) == len(expected)
 
 
 def dying(method, allowed):
