@@ -1,7 +1,7 @@
 """The stages of a run, in order. Each engine starts at most once, and not at all if its work is done."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +10,7 @@ from fraud_models.cli.supervise import supervise
 from fraud_models.cli.terminal import show, show_results, show_verdict
 from fraud_models.config.load import load_config
 from fraud_models.config.schema import Config
+from fraud_models.errors import InputError
 from fraud_models.job import RAY_STAGES
 from fraud_models.models.plan import Plan
 from fraud_models.models.registry import MODELS, Trees
@@ -45,6 +46,8 @@ class Pipeline:
         with self.exclusive():
             if inputs:
                 self.prepare(inputs, then_train="finetune" in stages)
+            else:
+                self._say_if_source_changed()
             if on_ray := [stage for stage in stages if stage in RAY_STAGES]:
                 self.train(on_ray)
             if "report" in stages:
@@ -58,6 +61,17 @@ class Pipeline:
             if then_train and self._asks_for_workers():  # refused now, not after Spark's minutes
                 self.start("ray_jobs.check_resources", [], "ray.log")
             self.start("spark_jobs.build_tables", [], "spark.log")
+
+    def _say_if_source_changed(self) -> None:
+        """A single stage keeps to the version that `prepare` pinned, and need not reach the source at all."""
+        pinned = Tables.open(self.config).manifest["sources"]
+        with suppress(InputError, OSError):
+            if Inputs.open(self.config).versions != pinned:
+                show(
+                    "The source has changed since the tables were built, and this stage reads the tables. "
+                    "`tabfraud run` takes in the change.",
+                    style="yellow",
+                )
 
     def _asks_for_workers(self) -> bool:
         resources, models = self.config.resources, self.config.models

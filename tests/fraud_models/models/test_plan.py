@@ -4,13 +4,16 @@ from dataclasses import replace
 import pytest
 import torch
 
+from fraud_models.config.load import load_config
 from fraud_models.errors import InputError
 from fraud_models.models.network_trainer import NetworkTrainer
 from fraud_models.models.plan import Plan
 from fraud_models.models.work import Blending, Finetuning, Pretraining, Search, Work
+from fraud_models.sources.inputs import Inputs
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.stage import Stage
-from fraud_models.workdir.tables import Tables
+from fraud_models.workdir.tables import Tables, tables_are_current
+from tests.support import QUICK, ROLES, configure, tabfraud
 
 
 def changed(plan, **settings):
@@ -41,9 +44,29 @@ def test_only_the_work_that_a_change_touches_is_redone(finished):
     assert {type(work) for work in longer.pending(Work)} == {Finetuning, Blending}
 
 
-def test_tables_built_with_other_settings_are_refused(finished):
+@pytest.mark.parametrize("setting", ["seed=1", "preset=paper", "data.exclude=[amount]", "split.gap=1d"])
+def test_tables_built_with_other_settings_are_refused(finished, setting):
+    config_file = f"{finished.config.workdir}.yaml"
+    assert Tables.open(load_config(config_file, [])) == finished.tables
     with pytest.raises(InputError, match="other settings"):
-        Tables.open(changed(finished, seed=1))
+        Tables.open(load_config(config_file, [setting]))
+
+
+def test_one_changed_value_is_noticed_and_reuses_no_model(traffic, build, tmp_path):
+    rows = traffic.drop_columns("true_fraud").to_pandas()
+    config = configure(tmp_path, ROLES, **QUICK)
+    rows.to_parquet(tmp_path / "traffic.parquet")
+    before = Plan.of(config, build(config))
+    assert "has changed" not in tabfraud("report", tmp_path / "run.yaml").stdout
+
+    rows.loc[0, "amount"] += 1
+    rows.to_parquet(tmp_path / "traffic.parquet")
+    assert "The source has changed" in tabfraud("report", tmp_path / "run.yaml").stdout
+    assert not tables_are_current(config, Inputs.open(config).versions)
+    after = Plan.of(config, build(config))
+    assert after.tables.manifest["counts"] == before.tables.manifest["counts"]
+    old, new = ({work.stage(plan.tables).folder for work in plan.work(Work)} for plan in (before, after))
+    assert len(old) == len(new) == len(old | new) / 2 > 0
 
 
 def test_in_a_study_validation_and_metric_learning_shrink_too(finished):
