@@ -25,7 +25,7 @@ from fraud_models.toolchain import cache_folder
 from fraud_models.workdir.location import Location
 from fraud_models.workdir.lock import NETWORKS, TREES, exclusive
 from infra.local_cluster import UNSET, Cluster
-from tests.end_to_end.watching import descendants, is_alive, progress, until
+from tests.end_to_end.watching import descendants, is_alive, is_free, progress, until
 from tests.support import QUICK, ROLES, TABFRAUD, outcome, tabfraud
 
 pytestmark = pytest.mark.slow
@@ -244,15 +244,13 @@ def test_a_commands_job_holds_the_work_directory_until_the_command_is_killed(clu
         job.process.send_signal(signal.SIGSTOP)
         descendants(job.process, "SparkSubmit")[0].suspend()  # or the job might finish
         time.sleep(8)
-        with pytest.raises(InputError, match="Another"), exclusive(workdir):
-            pass
+        assert not is_free(workdir)
         family = descendants(job.process)
     finally:
         job.process.kill()
     deadline = time.monotonic() + 10
-    with exclusive(workdir):
-        assert time.monotonic() < deadline
-        until(lambda: not any(map(is_alive, family)), deadline - time.monotonic())
+    until(lambda: is_free(workdir) and not any(map(is_alive, family)), 10)  # the job may renew once more
+    assert time.monotonic() < deadline
 
 
 def test_updates_erasure_and_scoring_work_in_the_store_with_keys_from_a_profile(cluster, traffic, tmp_path):

@@ -14,10 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from fraud_models import load_bundle
-from fraud_models.errors import InputError
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.lock import exclusive
-from tests.end_to_end.watching import descendants, is_alive, progress, until
+from tests.end_to_end.watching import descendants, is_alive, is_free, progress, until
 from tests.support import ROLES, TABFRAUD, configure, outcome, simulated, tabfraud
 
 pytestmark = pytest.mark.slow
@@ -45,12 +42,6 @@ def folder(tmp_path_factory):
 
 def on(folder, workdir, stage, *settings):
     return [stage, folder / "run.yaml", f"--set=workdir={workdir}", *(f"--set={each}" for each in settings)]
-
-
-def is_free(workdir):
-    with suppress(InputError), exclusive(Location(workdir)):
-        return True
-    return False
 
 
 def written(workdir, *patterns):
@@ -155,6 +146,7 @@ def test_a_full_disk_is_named_in_every_stage_and_harms_no_earlier_result(folder,
         tabfraud(*on(folder, workdir, "prepare", "seed=1")),
         tabfraud(*on(folder, workdir, "tune", "search.trials=3")),
         tabfraud(*on(folder, workdir, "pretrain", "pretrain.epochs=1")),
+        tabfraud(*on(folder, workdir, "finetune", "finetune.epochs=1")),
         tabfraud(*on(folder, workdir, "report", "decisions.review_budget=0.05")),
         tabfraud("score", workdir / "model", folder / "traffic.parquet", "-o", workdir / "scores.csv"),
     ]

@@ -7,9 +7,12 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from fraud_models.toolchain import java_home, spark_jars
 
@@ -33,6 +36,16 @@ def open_python():
     pytest.skip("No Python here can be run by another user.")
 
 
+def dependencies(name, extra, found):
+    """All that installing `name[extra]` brings, each as such a pair."""
+    for needed in map(Requirement, metadata.requires(name) or []):
+        if not needed.marker or needed.marker.evaluate({"extra": extra}):
+            for pair in {(canonicalize_name(needed.name), each) for each in ("", *needed.extras)} - found:
+                found.add(pair)
+                dependencies(*pair, found)
+    return found
+
+
 @pytest.fixture(scope="module")
 def place():
     """With a copy of the project in git, and an environment that has only its dependencies."""
@@ -49,8 +62,12 @@ def place():
         (packages,) = place.glob("venv/lib/python*/site-packages")
         ours = Path(sysconfig.get_path("purelib"))
         copy = os.link if ours.stat().st_dev == place.stat().st_dev else shutil.copy2
-        checkout = shutil.ignore_patterns("*tabfraud*")
-        shutil.copytree(ours, packages, ignore=checkout, copy_function=copy, dirs_exist_ok=True)
+        needed = {"pip", "setuptools"} | {name for name, _ in dependencies("tabfraud", "", set())}
+        assert not needed & {"tabfraud", "pytest", "scikit-learn"}
+        for file in {file for name in needed for file in metadata.files(name)}:
+            if file.parts[0] != ".." and (ours / file).exists():
+                (packages / file).parent.mkdir(parents=True, exist_ok=True)
+                copy(ours / file, packages / file)
         yield place
 
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 import psutil
 
 from fraud_models.progress import parse
+from fraud_models.workdir.location import Location
+from fraud_models.workdir.lock import BusyError, exclusive
 from tests.support import TABFRAUD
 
 
@@ -37,6 +39,12 @@ class Watched:
 def is_alive(process):
     with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def is_free(workdir):
+    with suppress(BusyError), exclusive(Location(str(workdir))):
+        return True
     return False
 
 

@@ -1,7 +1,9 @@
+import tracemalloc
 from dataclasses import replace
 
 import lightgbm as lgb
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import average_precision_score
 
@@ -12,8 +14,9 @@ from fraud_models.trees.boosting import boost
 from fraud_models.trees.search import SearchRun
 from fraud_models.trees.space import draw_settings, lightgbm_parameters
 from fraud_models.workdir.location import Location
-from fraud_models.workdir.rows import Rows, batches
+from fraud_models.workdir.rows import Rows, batches, count
 from fraud_models.workdir.stage import Stage
+from tests.support import ROLES, configure, simulated
 
 TRAIN, VALID = Rows("labelled", "train", weighted=True), Rows("cg", "valid")
 
@@ -49,6 +52,24 @@ def test_a_streamed_fit_equals_lightgbms_own_training(finished):
         margins, theirs.predict(valid.matrix(), num_iteration=ours.n_trees, raw_score=True)
     )
     assert ours.result["valid_ap"] == pytest.approx(average_precision_score(valid.label, margins))
+
+
+def test_binning_never_holds_the_rows_themselves(build, tmp_path, monkeypatch):
+    rows = simulated(n_rows=20_000, n_features=100, fraud_rate=0.05, cg_rate=0.3)
+    pq.write_table(rows.drop_columns("true_fraud"), tmp_path / "traffic.parquet")
+    tables = build(configure(tmp_path, ROLES))
+    for size in ("workdir.rows.READ_ROWS", "trees.binning._Stream.batch_size", "trees.binning.ROWS_FOR_BINS"):
+        monkeypatch.setattr(f"fraud_models.{size}", 200)
+    monkeypatch.setattr("fraud_models.workdir.shuffle.BUFFER_CELLS", 20_000)
+    n_bytes = 4 * count(tables, TRAIN) * len(tables.transform.columns)
+
+    tracemalloc.start()
+    try:
+        data = bin_rows(tables, TRAIN, VALID, n_threads=1)
+        assert tracemalloc.get_traced_memory()[1] < n_bytes / 2
+    finally:
+        tracemalloc.stop()
+    assert data.train.num_data() == count(tables, TRAIN)
 
 
 def test_settings_that_cannot_split_lose_and_do_not_fail(finished):
