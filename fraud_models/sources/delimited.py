@@ -128,15 +128,16 @@ def _layout(head: list[str], separator: str) -> _Layout | None:
         )
 
     first, full = headed_by((fullest + 1) / 2), headed_by(fullest)
-    if not full.consistent or any(_DIGITS_ALONE.match(c) or c.lower() in _NO_NAMES for c in full.header):
+    if not full.consistent or any(map(_DIGITS_ALONE.match, full.header)):
         return first
-    below = zip(
-        *(row for row, at, _ in rows if at > full.n_lines and len(row) == len(full.header)), strict=True
-    )
-    over_numbers = any(
-        sum(bool(_DIGITS_ALONE.match(cell)) for cell in cells) > len(cells) / 2 for cells in below
-    )
-    return full if not first.consistent or first.header[0].endswith(":") or over_numbers else first
+    if not first.consistent or first.header[0].endswith(":"):
+        return full
+    rows_between = any(filled and first.n_lines < at < full.n_lines for _, at, filled in rows)
+    if rows_between or not first.header[0] or _NO_NAMES & {cell.lower() for cell in full.header}:
+        return first
+    below = (row for row, at, _ in rows if at > full.n_lines and len(row) == len(full.header))
+    numbers = ([bool(_DIGITS_ALONE.match(cell)) for cell in column] for column in zip(*below, strict=True))
+    return full if any(sum(column) > len(column) / 2 for column in numbers) else first
 
 
 def _refuse_swallowed_rows(batch: pa.RecordBatch, layout: _Layout, line_end: str, file: Location) -> None:

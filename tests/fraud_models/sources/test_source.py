@@ -65,15 +65,23 @@ def test_a_header_with_an_unnamed_column_is_no_title(tmp_path, text):
     assert read(tmp_path / "t.csv") == {"a": ["x", "z"], "b": ["y", "w"]}
 
 
-def test_a_name_under_a_title_may_begin_with_a_digit(tmp_path):
-    (tmp_path / "t.csv").write_text("Payments, EU, May 2024\nid,amount,30d_count,y,z\n" + "1,2,3,4,5\n" * 9)
-    assert list(read(tmp_path / "t.csv")) == ["id", "amount", "30d_count", "y", "z"]
+@pytest.mark.parametrize("name", ["30d_count", "NAT"])
+def test_a_name_under_a_title_may_look_like_a_value(tmp_path, name):
+    (tmp_path / "t.csv").write_text(f"Payments, EU, May 2024\nid,amount,{name},y,z\n" + "1,2,3,4,5\n" * 9)
+    assert list(read(tmp_path / "t.csv")) == ["id", "amount", name, "y", "z"]
 
 
-@pytest.mark.parametrize("first", ["NA", "-", "7", "1e-05"])
+@pytest.mark.parametrize("first", ["NA", "-", "7", "1e-05", "inf", "SW1A 1AA"])
 def test_a_first_row_that_is_fuller_than_the_header_is_no_header(tmp_path, first):
     (tmp_path / "t.csv").write_text(f",a,b\nfirst,{first},y\nsecond,1,w\nthird,2,w\n")
     assert read(tmp_path / "t.csv")["a"] == [first, "1", "2"]
+
+
+def test_a_remark_in_an_unnamed_column_makes_its_row_no_header(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "id,zip,\n" + "a,10115,\n" * 20 + "b,SW1A 1AA,checked\n" + "c,10115,\n" * 3
+    )
+    assert len(read(tmp_path / "t.csv")["zip"]) == 24
 
 
 def test_a_row_of_missing_values_can_be_kept(tmp_path):
