@@ -47,7 +47,7 @@ def fit_transform(
         elif kind in ("number", "flag") or name in data.numerical:
             numbers = notation.numbers(values, name, flag=kind == "flag")
             numerical.append(Numerical(name, column, *fit_quantiles(numbers)))
-            worded_flags += [name] * (kind == "flag")
+            worded_flags += [name] * (kind == "flag" and name not in data.numerical)
         else:
             left_out[name] = "it holds times, and later rows would all lie beyond those seen in training"
     if not numerical and not categorical:
@@ -64,6 +64,8 @@ def fit_quantiles(values: np.ndarray) -> tuple[list[float], list[float]]:
     values = np.sort(values[np.isfinite(values)])
     if not len(values):
         return [0.0], [0.0]
+    if (only := float(values[0])) == values[-1] and only in (0, 1):
+        return [0.0, 1.0], [0 - only, 1 - only]  # a flag may first turn outside the sample, or on a later day
 
     def spread(among: np.ndarray, n: int) -> np.ndarray:
         return among[np.linspace(0, len(among) - 1, n + 1).round().astype(int)]

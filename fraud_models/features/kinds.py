@@ -17,16 +17,19 @@ _DOTTED_CODE = (
 _SIGN, _GAP = r"[-+(\x{2212}]?", r"\p{Zs}?"
 _DIGITS = rf"\d(\d|[.,]|{DIGIT_GROUPING})*"
 _SYMBOL = rf"[A-Z]{{0,2}}\p{{Sc}}{_GAP}"  # $, R$
-_UNIT = rf'{_GAP}[\pL\p{{Sc}}%°/²³)".]{{0,12}}:?-?'
+_LETTER = r'[\pL\p{Sc}%°/²³)".]'  # of a unit
 # From the most certain to the least. A number, whatever its notation: $1,200 or 83.7%
 _NUMBER_LIKE = rf"^{_SIGN}[$€£¥]?{_GAP}[-+]?[.,]?{_DIGITS}[%$€£¥)]?$"
 # An amount with decimals, which codes seldom have: 1 234,50 kr, Rs. 12.50, CHF 1'234.50, 12.50-
 _AMOUNT = (
     rf'^"?{_SIGN}(\pL{{2,3}}\.?{_GAP}|{_SYMBOL})?{_SIGN}'
-    rf"\d+(,\d\d)*(([.,]|{DIGIT_GROUPING})\d{{3}})*[.,]\d+{_UNIT}$"
+    rf"\d+(,\d\d)*(([.,]|{DIGIT_GROUPING})\d{{3}})*[.,]\d+{_GAP}{_LETTER}{{0,7}}:?-?$"
 )
 # A quantity, or a code: 007, 12 kg, USD 3, kr 399,-
-_QUANTITY = rf"^(([A-Z]{{3}}|\pL\pL|\pL{{1,3}}\.)\p{{Zs}})?{_SIGN}({_SYMBOL})?{_DIGITS}(e[-+]?\d+)?{_UNIT}$"
+_QUANTITY = (
+    rf"^(([A-Z]{{3}}|\pL\pL|\pL{{1,3}}\.)\p{{Zs}})?{_SIGN}({_SYMBOL})?"
+    rf"{_DIGITS}(e[-+]?\d+)?{_GAP}{_LETTER}{{0,12}}:?-?$"
+)
 _MAX_VERSIONS = 100  # with more distinct values, a column like "iOS 11.2" holds amounts
 _CLOCK = r"^(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d(\.\d+)?)?$"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -59,7 +62,7 @@ def kind_of(column: pa.Array, notation: Notation, *, typed: bool) -> Kind:
 
     if share(_TIME_LIKE) > 0.5:
         return "time"
-    if share(_FLAG) == 1 and (typed or share(NUMBER) < 1):
+    if share(_FLAG, notation.text(column).drop_null()) == 1 and (typed or share(NUMBER) < 1):
         return "flag"
     if share(_DOTTED_CODE) > 0.5 or (share(r"^0\d+$") > 0 and share(r"^\d*[.,]\d+$") == 0):
         return "category"

@@ -123,13 +123,18 @@ class FeatureTransform:
         return self._curves(as_float32(plain))[None], np.array([self._row_codes(values)], np.int32)
 
     def raw_numbers(self, column: pa.Array, name: str) -> np.ndarray:
-        if name in self.worded_flags:
-            return _FLAG_VALUES[self._codes(Categorical(name, name, ["0", "1"]), column)]
+        if name in self._worded:
+            codes = self._codes(Categorical(name, name, ["0", "1"]), column)
+            return self.notation.without_stand_ins(_FLAG_VALUES[codes])
         return self.notation.numbers(column, name, flag=name in self._flags)
 
     @cached_property
     def _flags(self) -> set[str]:
         return {feature.name for feature in self.numerical if set(feature.knots) <= {0, 1}}
+
+    @cached_property
+    def _worded(self) -> set[str]:
+        return set(self.worded_flags)
 
     def row_numbers(self, row: Mapping[str, Any], names: Sequence[str]) -> np.ndarray:
         """Raw values as float64, NaN where missing."""
@@ -149,7 +154,7 @@ class FeatureTransform:
         return feature.apply(names)[encoded.indices.to_numpy()]
 
     def _number(self, value: Any, name: str) -> float:
-        if name in self.worded_flags:
+        if name in self._worded:
             if (known := self._flag_words.get(str(value))) is not None:
                 return known
         elif isinstance(value, float) or (isinstance(value, int | np.integer) and -(2**63) < value < 2**63):

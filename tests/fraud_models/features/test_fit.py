@@ -259,3 +259,24 @@ def test_a_flag_gives_the_same_feature_however_it_is_spelled(values, typed):
     assert np.isnan(numbers(transform, ["unknown"])).all()  # as a category first seen later, it is no error
     for value in [*values, True, np.False_, 1.0, 0, 2, float("nan"), "yEs", "unknown"]:
         np.testing.assert_array_equal(transform.apply_row({"x": value})[0][0], numbers(transform, [value]))
+
+
+@pytest.mark.parametrize("seen", [False, True, 0, 1.0, "no"])
+def test_a_flag_that_never_turned_in_the_sample_still_has_two_values(seen):
+    no, yes = numbers(fit([seen] * 30), [False, True])
+    assert yes - no == 1
+
+
+def test_the_notation_settings_hold_for_flags_too():
+    transform = fit([True, False] * 5, missing=["0"])
+    assert np.isnan(numbers(transform, [True, False])).tolist() == [False, True]
+    assert np.isnan(transform.apply_row({"x": False})[0][0, 0])
+
+    clean = numbers(fit([0, 1, 1]), [0, 1, 0.5])
+    for unit in ("", "%"):
+        transform = fit([f"{n}{unit}" for n in (0, 1, 1)], units=["%"], numerical=["x"])
+        np.testing.assert_array_equal(numbers(transform, [f"{n}{unit}" for n in (0, 1, 0.5)]), clean)
+
+
+def test_many_versions_with_a_name_after_them_are_categories():
+    assert fit([f"iOS {n // 10}.{n % 10} Simulator" for n in range(150)], typed=False).categorical
