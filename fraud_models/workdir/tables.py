@@ -66,7 +66,12 @@ class Tables:
                 "tabfraud, or have lost rows since. Run `tabfraud prepare` again, and give every stage the same "
                 "--set options."
             )
-        return Tables(stage, stage.manifest)
+        tables = Tables(stage, stage.manifest)
+        if not all(map(tables._is_stored, TABLES)):
+            raise InputError(
+                f"Files of the tables in {config.workdir} are gone. Run `tabfraud prepare` again."
+            )
+        return tables
 
     @property
     def fingerprint(self) -> str:

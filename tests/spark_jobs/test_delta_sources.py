@@ -11,6 +11,7 @@ from deltalake import DeltaTable, write_deltalake
 
 from fraud_models import load_bundle
 from fraud_models.bundle.score_table import score_table
+from fraud_models.errors import InputError
 from fraud_models.sources.inputs import Inputs
 from fraud_models.sources.source import Source
 from fraud_models.workdir.location import Location
@@ -112,5 +113,7 @@ def test_tables_are_built_again_only_once_their_own_files_are_gone(build, plain,
 
     compact(tmp_path / "run/tables/cg")
     assert not tables_are_current(config, versions)
+    with pytest.raises(InputError, match="tabfraud prepare"):
+        Tables.open(config)
     assert build(config).fingerprint == before  # so no model is trained again
     pd.testing.assert_frame_equal(stored_rows(config), expected)
