@@ -47,7 +47,8 @@ def fit_transform(
         elif kind in ("number", "flag") or name in data.numerical:
             numbers = notation.numbers(values, name, flag=kind == "flag")
             numerical.append(Numerical(name, column, *fit_quantiles(numbers)))
-            worded_flags += [name] * (kind == "flag" and name not in data.numerical)
+            if kind == "flag" and name not in data.numerical:
+                worded_flags.append(name)
         else:
             left_out[name] = "it holds times, and later rows would all lie beyond those seen in training"
     if not numerical and not categorical:

@@ -42,8 +42,11 @@ class Tables:
             stage.done
             and stage.manifest["settings"] == settings
             and stage.manifest["sources"] == source_versions
-            and all(map(Tables(stage, stage.manifest)._is_stored, TABLES))
+            and Tables(stage, stage.manifest)._are_stored()
         )
+
+    def _are_stored(self) -> bool:
+        return all(map(self._is_stored, TABLES))
 
     def _is_stored(self, table: str) -> bool:
         """Once another tool has rewritten a table, VACUUM takes the pinned version's files."""
@@ -67,7 +70,7 @@ class Tables:
                 "--set options."
             )
         tables = Tables(stage, stage.manifest)
-        if not all(map(tables._is_stored, TABLES)):
+        if not tables._are_stored():
             raise InputError(
                 f"Files of the tables in {config.workdir} are gone. Run `tabfraud prepare` again."
             )

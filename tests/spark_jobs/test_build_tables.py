@@ -252,7 +252,10 @@ def last_row(frame, column, value):
         (lambda f: last_row(f, "is_fraud", "maybe"), r"'is_fraud' holds 'maybe'.*data\.positive"),
         (lambda f: last_row(f, "in_cg", "perhaps"), "'in_cg' holds 'perhaps'"),
         (lambda f: last_row(f, "ts", "11/7/2017"), r"'11/7/2017'.*data\.time_format"),
-        (lambda f: last_row(f, "txn", f.txn[0]), r"'txn' has 1 duplicate ids, such as '.+'.*duplicate_ids"),
+        (
+            lambda f: last_row(f, "txn", f.txn[0]),
+            r"'txn' has 1 duplicate ids, such as '.+'.*data\.duplicate_ids",
+        ),
         (lambda f: last_row(f, "amount", "free"), "'amount' holds numbers, but 'free'"),
         (lambda f: f.assign(is_fraud=f.is_fraud.where(f.ts < TEST_FROM, 0)), "test split has no fraud"),
         (lambda f: f.assign(was_blocked=f.was_blocked & ~f.in_cg), "would have been"),
