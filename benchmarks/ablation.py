@@ -14,15 +14,15 @@ import pyarrow as pa
 
 from benchmarks.cells import CELLS
 from benchmarks.recovered import configure_run, trained_margins
+from fraud_models.config.models import MODELS, Network
 from fraud_models.config.schema import Resources
-from fraud_models.metrics.ranking import average_precision
-from fraud_models.models.plan import Plan
-from fraud_models.models.registry import MODELS, Network
-from fraud_models.models.work import Fit
-from fraud_models.sources.inputs import Inputs
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.rows import Rows
-from fraud_models.workdir.tables import Tables
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.tables.rows import Rows
+from fraud_models.data.tables.tables import Tables
+from fraud_models.evaluation.metrics.ranking import average_precision
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.work import Fit
+from fraud_models.storage.location import Location
 from spark_jobs.build_tables import build_tables
 from spark_jobs.session import spark_session
 
@@ -63,7 +63,7 @@ def measure(cell: str, plan: Plan, test: pa.Table, only: list[str]) -> None:
     for name, fit in variants(plan).items():
         show(name, fit)
     (Location(plan.config.workdir) / "stages").delete()
-    with patch("fraud_models.imputation.targets.KNOWN_WEIGHT", 1.0):
+    with patch("fraud_models.learners.soft_labels.targets.KNOWN_WEIGHT", 1.0):
         show("known labels weigh 1", plan.fits[0])
 
 

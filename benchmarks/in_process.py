@@ -1,17 +1,17 @@
 """Training without Ray, whose start would cost more than many small runs do."""
 
-from fraud_models.models.plan import Plan
-from fraud_models.models.work import Boosting, Imputing, NetworkWork, Search
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.work import Boosting, Imputing, NetworkWork, Search
 
 
 def train_here(plan: Plan) -> None:
     """Does a plan's work in this process, with the trainers that Ray's workers use."""
     import torch
 
-    from fraud_models.imputation.targets import impute
-    from fraud_models.models.network_trainer import NetworkTrainer
-    from fraud_models.trees.search import SearchRun
-    from fraud_models.trees.trainer import TreeTrainer
+    from fraud_models.learners.networks.trainer import NetworkTrainer
+    from fraud_models.learners.soft_labels.targets import impute
+    from fraud_models.learners.trees.search import SearchRun
+    from fraud_models.learners.trees.trainer import TreeTrainer
 
     for imputing in plan.pending(Imputing):
         impute(plan.tables, imputing, n_threads=1)

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fraud_models.metrics.bootstrap import paired_bootstrap
-from fraud_models.metrics.ranking import average_precision
+from fraud_models.evaluation.metrics.bootstrap import paired_bootstrap
+from fraud_models.evaluation.metrics.ranking import average_precision
 from fraud_models.simulator.traffic import Traffic, simulate
 
 N_ROWS = 5_000_000

@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 
-from fraud_models.batch import Batch
 from fraud_models.config.schema import Data
-from fraud_models.features.fit import fit_transform
-from fraud_models.networks.architecture import Architecture
-from fraud_models.networks.ft_transformer import FTTransformer
-from fraud_models.objectives.supervised import Supervised
-from fraud_models.training.loop import fit, predict
-from fraud_models.training.schedule import Schedule
+from fraud_models.data.batch import Batch
+from fraud_models.data.features.fit import fit_transform
+from fraud_models.learners.networks.architecture import Architecture
+from fraud_models.learners.networks.ft_transformer import FTTransformer
+from fraud_models.learners.networks.objectives.supervised import Supervised
+from fraud_models.learners.networks.training.loop import fit, predict
+from fraud_models.learners.networks.training.schedule import Schedule
 
 PUBLISHED, TOLERANCE = 0.8574, 0.004  # Gorishniy et al. (2021): the mean of 15 seeds, SD 0.0012
 OFFICIAL = Architecture(d_token=192, n_heads=8, n_blocks=3, d_ffn=256)

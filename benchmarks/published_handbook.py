@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fraud_models.metrics.daily import card_precision_at_k
-from fraud_models.metrics.ranking import average_precision
+from fraud_models.evaluation.metrics.daily import card_precision_at_k
+from fraud_models.evaluation.metrics.ranking import average_precision
 
 TOLERANCE = 0.005
 # Model, published AP, published card precision@100.

@@ -21,11 +21,11 @@ from scipy.special import ndtr
 from benchmarks.timing import Comparison, time_in_turns
 from benchmarks.workspace import configure
 from fraud_models.config.load import load_config
-from fraud_models.features.fit import fit_transform
-from fraud_models.selection.weights import Selection
-from fraud_models.sources.inputs import Inputs
-from fraud_models.sources.source import Source
-from fraud_models.workdir.location import Location
+from fraud_models.data.features.fit import fit_transform
+from fraud_models.data.selection.weights import Selection
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.sources.source import Source
+from fraud_models.storage.location import Location
 from spark_jobs.build_tables import build_tables
 from spark_jobs.encode import Encoder
 from spark_jobs.events import raw_columns

@@ -19,10 +19,10 @@ from pathlib import Path
 from benchmarks.footprint import measure
 from benchmarks.workspace import configure, simulated, tabfraud
 from fraud_models.config.load import load_config
-from fraud_models.models.plan import Plan
-from fraud_models.models.work import NetworkWork
+from fraud_models.data.tables.tables import Tables
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.work import NetworkWork
 from fraud_models.simulator.traffic import Traffic
-from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import WORKER_ENVIRONMENT
 
 N_BARE_STEPS = 300
@@ -32,8 +32,8 @@ TARGET = 0.85
 def bare_rate(tables: Tables, work: NetworkWork) -> float:
     import torch
 
-    from fraud_models.models.network_trainer import NetworkTrainer
-    from fraud_models.training.loop import fit
+    from fraud_models.learners.networks.trainer import NetworkTrainer
+    from fraud_models.learners.networks.training.loop import fit
 
     torch.set_num_threads(1)
     device, ends = torch.device("cpu"), []

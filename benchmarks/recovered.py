@@ -27,16 +27,16 @@ from benchmarks.workspace import configure
 from fraud_models.bundle.export import saved_members
 from fraud_models.bundle.scorers import Model
 from fraud_models.config.load import load_config
+from fraud_models.config.models import PAPER_ARMS
 from fraud_models.config.schema import Config, Resources, Study
-from fraud_models.metrics.bootstrap import paired_bootstrap
-from fraud_models.metrics.ranking import average_precision
-from fraud_models.models.blend import blend_pending
-from fraud_models.models.plan import Plan
-from fraud_models.models.registry import PAPER_ARMS
-from fraud_models.models.work import Fit
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.tables.tables import Tables
+from fraud_models.evaluation.metrics.bootstrap import paired_bootstrap
+from fraud_models.evaluation.metrics.ranking import average_precision
+from fraud_models.learners.blend import blend_pending
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.work import Fit
 from fraud_models.report.measure import Evaluation, recommend
-from fraud_models.sources.inputs import Inputs
-from fraud_models.workdir.tables import Tables
 from ray_jobs.cluster import WORKER_ENVIRONMENT
 
 SMALL_SHARE = 0.3

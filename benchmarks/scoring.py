@@ -19,27 +19,27 @@ from sklearn.preprocessing import QuantileTransformer
 
 from benchmarks.timing import compare
 from benchmarks.training_step import official_twin
-from fraud_models.batch import feature_matrix
 from fraud_models.bundle import manifest
 from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.profile import Profile
 from fraud_models.config.schema import Data
-from fraud_models.decisions.calibration import Calibration
-from fraud_models.decisions.policy import ByScore, policy_to_json
-from fraud_models.features.fit import fit_transform
-from fraud_models.features.transform import (
+from fraud_models.data.batch import feature_matrix
+from fraud_models.data.features.fit import fit_transform
+from fraud_models.data.features.transform import (
     MISSING_CODE,
     OTHER_CODE,
     TRANSFORM_FILE,
     FeatureTransform,
     as_float32,
 )
-from fraud_models.networks.architecture import architecture
-from fraud_models.networks.ft_transformer import FTTransformer
-from fraud_models.objectives.supervised import Supervised
+from fraud_models.evaluation.decisions.calibration import Calibration
+from fraud_models.evaluation.decisions.policy import ByScore, policy_to_json
+from fraud_models.learners.networks.architecture import architecture
+from fraud_models.learners.networks.ft_transformer import FTTransformer
+from fraud_models.learners.networks.objectives.supervised import Supervised
+from fraud_models.learners.networks.training.export import to_onnx
 from fraud_models.simulator.traffic import Traffic, simulate
-from fraud_models.training.export import to_onnx
-from fraud_models.workdir.location import to_json
+from fraud_models.storage.location import to_json
 
 N_FEATURES, N_TRAIN, N_BATCH, N_SINGLE, N_TREES = 30, 30_000, 20_000, 200, 300
 TORCH_BATCH_ROWS = (128, 1024)  # the faster counts

@@ -17,17 +17,17 @@ import numpy as np
 
 from benchmarks.timing import Comparison, time_in_turns
 from benchmarks.workspace import configure, simulated, tabfraud
-from fraud_models.batch import Batch
 from fraud_models.config import schema
 from fraud_models.config.load import load_config
-from fraud_models.models.plan import Plan
-from fraud_models.models.work import Search
+from fraud_models.data.batch import Batch
+from fraud_models.data.tables.rows import batches
+from fraud_models.data.tables.shuffle import Shuffled
+from fraud_models.data.tables.tables import Tables
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.trees.binning import ROWS_FOR_BINS
+from fraud_models.learners.trees.space import PATIENCE, draw_settings, lightgbm_parameters, trial_seed
+from fraud_models.learners.work import Search
 from fraud_models.simulator.traffic import Traffic
-from fraud_models.trees.binning import ROWS_FOR_BINS
-from fraud_models.trees.space import PATIENCE, draw_settings, lightgbm_parameters, trial_seed
-from fraud_models.workdir.rows import batches
-from fraud_models.workdir.shuffle import Shuffled
-from fraud_models.workdir.tables import Tables
 
 
 def main() -> None:

@@ -16,15 +16,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.timing import compare
-from fraud_models.batch import Batch
-from fraud_models.networks.architecture import Architecture, architecture
-from fraud_models.networks.dropout import drop
-from fraud_models.networks.ft_transformer import FTTransformer
-from fraud_models.objectives.supervised import Supervised
-from fraud_models.training import hardware
-from fraud_models.training.optimizer import Optimizer
-from fraud_models.training.schedule import schedule
-from fraud_models.training.step import Stepper
+from fraud_models.data.batch import Batch
+from fraud_models.learners.networks.architecture import Architecture, architecture
+from fraud_models.learners.networks.dropout import drop
+from fraud_models.learners.networks.ft_transformer import FTTransformer
+from fraud_models.learners.networks.objectives.supervised import Supervised
+from fraud_models.learners.networks.training import hardware
+from fraud_models.learners.networks.training.optimizer import Optimizer
+from fraud_models.learners.networks.training.schedule import schedule
+from fraud_models.learners.networks.training.step import Stepper
 
 
 @dataclass(frozen=True)

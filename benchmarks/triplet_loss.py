@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.timing import compare
-from fraud_models.objectives.metric_learning import MARGIN, triplet_loss
+from fraud_models.learners.networks.objectives.metric_learning import MARGIN, triplet_loss
 
 N_ROWS, N_FRAUDS, WIDTH = 1024, 102, 64
 

@@ -11,11 +11,11 @@ from functools import partial
 
 from fraud_models.config.load import load_config
 from fraud_models.config.schema import Config
+from fraud_models.data.sources.inputs import check_apart
 from fraud_models.errors import exit_on_fault
 from fraud_models.progress import say
-from fraud_models.sources.inputs import check_apart
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.lock import EVERYTHING, exclusive, renewing
+from fraud_models.storage.location import Location
+from fraud_models.storage.lock import EVERYTHING, exclusive, renewing
 
 # Set by `tabfraud`, which holds the job's standard input open: to its lock's claim, if it has one.
 SUPERVISED = "TABFRAUD_SUPERVISED"

@@ -1,12 +1,12 @@
 """Replays every strategy of a backtest, each as a Ray task on one core."""
 
 from fraud_models.config.schema import Config
-from fraud_models.daily.backtest import backtest, pending_strategies, scored_days
-from fraud_models.daily.days import Days
-from fraud_models.daily.strategies import STRATEGIES
+from fraud_models.config.strategies import STRATEGIES
 from fraud_models.job import job_parser, run_job
+from fraud_models.lifecycle.backtest import backtest, pending_strategies, scored_days
+from fraud_models.lifecycle.days import Days
 from fraud_models.progress import Meter, say
-from fraud_models.workdir.layout import BACKTEST
+from fraud_models.storage.layout import BACKTEST
 from ray_jobs.cluster import WORKER_ENVIRONMENT, ray_cluster, results_of
 from ray_jobs.resources import nodes
 
@@ -16,7 +16,7 @@ def replay_strategy(days: Days, name: str) -> None:
 
 
 def pretrain(days: Days) -> None:
-    from fraud_models.daily.encoder import pretrained_encoder
+    from fraud_models.lifecycle.encoder import pretrained_encoder
 
     pretrained_encoder(days)
 

@@ -13,9 +13,9 @@ from typing import Any
 
 from fraud_models.config.schema import Config
 from fraud_models.progress import say
+from fraud_models.storage.layout import LOGS
+from fraud_models.storage.location import Location
 from fraud_models.toolchain import cache_folder
-from fraud_models.workdir.layout import LOGS
-from fraud_models.workdir.location import Location
 
 _FOR_EVERY_JOB = {
     "RAY_USAGE_STATS_ENABLED": "0",

@@ -2,19 +2,19 @@
 
 import ray
 
-from fraud_models.models.plan import Plan
-from fraud_models.models.work import Imputing
+from fraud_models.data.tables.tables import Tables
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.work import Imputing
 from fraud_models.progress import Meter
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.lock import in_turn
-from fraud_models.workdir.tables import Tables
+from fraud_models.storage.location import Location
+from fraud_models.storage.lock import in_turn
 from ray_jobs.cluster import results_of
 from ray_jobs.resources import nodes
 
 
 @ray.remote(max_calls=1)  # so that no process that has loaded LightGBM goes on to load torch
 def estimate_labels(tables: Tables, work: Imputing, n_threads: int) -> None:
-    from fraud_models.imputation.targets import impute
+    from fraud_models.learners.soft_labels.targets import impute
 
     impute(tables, work, n_threads=n_threads)
 

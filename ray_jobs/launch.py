@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Sequence
 
 from fraud_models.config.schema import Config
+from fraud_models.data.tables.tables import Tables
 from fraud_models.job import RAY_STAGES, job_parser, run_job
-from fraud_models.models.plan import Plan
-from fraud_models.models.work import Boosting, Finetuning, Imputing, NetworkWork, Pretraining
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.work import Boosting, Finetuning, Imputing, NetworkWork, Pretraining
 from fraud_models.progress import say
-from fraud_models.workdir.lock import EVERYTHING, NETWORKS, TREES
-from fraud_models.workdir.tables import Tables
+from fraud_models.storage.lock import EVERYTHING, NETWORKS, TREES
 from ray_jobs.cluster import ray_cluster
 from ray_jobs.resources import nodes, worker_layout
 from ray_jobs.restarts import with_restarts

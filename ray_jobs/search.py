@@ -10,15 +10,15 @@ from ray.tune.logger import JsonLoggerCallback, TBXLoggerCallback
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from fraud_models.data.tables.rows import count
+from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import TabfraudError
-from fraud_models.models.plan import Plan
-from fraud_models.models.work import Boosting, Search
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.trees.search import SearchRun, Trial
+from fraud_models.learners.work import Boosting, Search
 from fraud_models.progress import Meter, say
-from fraud_models.trees.search import SearchRun, Trial
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.rows import count
-from fraud_models.workdir.stage import fingerprint
-from fraud_models.workdir.tables import Tables
+from fraud_models.storage.location import Location
+from fraud_models.storage.stage import fingerprint
 from ray_jobs.resources import Layout, nodes, wait_for_room
 
 _CELLS_PER_THREAD = 200_000_000  # each actor holds its own binned copy, so large tables get fewer actors
@@ -40,7 +40,7 @@ class LightGBMTrial(tune.Trainable):
     """Tune reuses this actor from trial to trial, and with it the binned rows."""
 
     def setup(self, config: dict[str, Any], tables: Tables, n_threads: int) -> None:  # type: ignore[override]
-        from fraud_models.trees.trainer import TreeTrainer
+        from fraud_models.learners.trees.trainer import TreeTrainer
 
         self._trainer = TreeTrainer(tables, n_threads=n_threads)
 

@@ -13,13 +13,13 @@ from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 
+from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import explained
-from fraud_models.models.plan import Plan
-from fraud_models.models.work import NetworkWork
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.work import NetworkWork
 from fraud_models.progress import say
-from fraud_models.workdir.layout import LOGS
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.tables import Tables
+from fraud_models.storage.layout import LOGS
+from fraud_models.storage.location import Location
 from ray_jobs.cluster import WORKER_ENVIRONMENT
 from ray_jobs.resources import Layout, wait_for_room
 
@@ -81,7 +81,7 @@ def _work_through(tables: Tables, works: dict[NetworkWork, str], layout: Layout)
     """Runs on each worker."""
     import torch
 
-    from fraud_models.models.network_trainer import NetworkTrainer
+    from fraud_models.learners.networks.trainer import NetworkTrainer
 
     torch.set_num_threads(layout.cpus_each)
     device = torch.device("cpu")

@@ -8,19 +8,19 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from fraud_models.checks.finding import warn_of_failed
 from fraud_models.config.schema import Config, Data
-from fraud_models.daily.days import DAY, SELECTION_FILE, midnight
-from fraud_models.daily.loading import Load
+from fraud_models.data.checks.finding import warn_of_failed
+from fraud_models.data.erased import Erased
+from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
+from fraud_models.data.selection.weights import Selection
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.tables.tables import FORMAT
 from fraud_models.errors import InputError
-from fraud_models.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.job import job_parser, run_job
+from fraud_models.lifecycle.days import DAY, SELECTION_FILE, midnight
+from fraud_models.lifecycle.loading import Load
 from fraud_models.progress import Meter, say
-from fraud_models.removal.erased import Erased
-from fraud_models.selection.weights import Selection
-from fraud_models.sources.inputs import Inputs
-from fraud_models.workdir.location import Location, to_json
-from fraud_models.workdir.tables import FORMAT
+from fraud_models.storage.location import Location, to_json
 from spark_jobs.census import Census
 from spark_jobs.encode import Encoder
 from spark_jobs.events import latest_time, to_events

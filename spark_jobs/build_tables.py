@@ -7,7 +7,8 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from fraud_models.checks.counts import (
+from fraud_models.config.schema import Config
+from fraud_models.data.checks.counts import (
     WeightSummary,
     agrees_with_cg,
     check_copies,
@@ -16,24 +17,23 @@ from fraud_models.checks.counts import (
     check_test_labels,
     check_weights,
 )
-from fraud_models.checks.finding import Finding, warn_of_failed
-from fraud_models.config.schema import Config
-from fraud_models.features.transform import TRANSFORM_FILE
-from fraud_models.job import job_parser, run_job
-from fraud_models.models.evaluation import evaluation_rows
-from fraud_models.progress import Meter, say
-from fraud_models.removal.erased import Erased
-from fraud_models.selection.weights import Selection
-from fraud_models.sources.inputs import Inputs
-from fraud_models.workdir import rows
-from fraud_models.workdir.location import Location, to_json
-from fraud_models.workdir.tables import (
+from fraud_models.data.checks.finding import Finding, warn_of_failed
+from fraud_models.data.erased import Erased
+from fraud_models.data.features.transform import TRANSFORM_FILE
+from fraud_models.data.selection.weights import Selection
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.tables import rows
+from fraud_models.data.tables.populations import evaluation_rows
+from fraud_models.data.tables.tables import (
     FORMAT,
     Tables,
     settings_fingerprint,
     tables_are_current,
     tables_stage,
 )
+from fraud_models.job import job_parser, run_job
+from fraud_models.progress import Meter, say
+from fraud_models.storage.location import Location, to_json
 from spark_jobs.census import Census
 from spark_jobs.encode import Encoder
 from spark_jobs.events import latest_time, to_events

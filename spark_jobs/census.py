@@ -8,9 +8,9 @@ from typing import Any
 from pyspark.sql import DataFrame
 
 from fraud_models.config.schema import Config
+from fraud_models.data.selection.weights import Tally
+from fraud_models.data.tables.tables import SPLITS, TABLES
 from fraud_models.errors import InputError
-from fraud_models.selection.weights import Tally
-from fraud_models.workdir.tables import SPLITS, TABLES
 
 _PERIODS = {"train": "training", "valid": "validation", "test": "test"}
 

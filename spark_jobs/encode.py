@@ -8,11 +8,11 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.types import DoubleType, FloatType, IntegerType, StringType, StructField, StructType
 
-from fraud_models.batch import feature_matrix
 from fraud_models.config.schema import Data
+from fraud_models.data.batch import feature_matrix
+from fraud_models.data.features.transform import FeatureTransform
+from fraud_models.data.selection.weights import Events, Selection
 from fraud_models.errors import InputError
-from fraud_models.features.transform import FeatureTransform
-from fraud_models.selection.weights import Events, Selection
 from spark_jobs.events import number_columns, raw_column
 from spark_jobs.fit import raw_features
 

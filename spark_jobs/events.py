@@ -8,9 +8,9 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DoubleType, FloatType
 
 from fraud_models.config.schema import Data
+from fraud_models.config.spelling import MISSING_WORDS
+from fraud_models.data.erased import Erased
 from fraud_models.errors import InputError
-from fraud_models.removal.erased import Erased
-from fraud_models.sources.spelling import MISSING_WORDS
 from spark_jobs.read import named
 from spark_jobs.roles import (
     check_roles,

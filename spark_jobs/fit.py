@@ -8,15 +8,15 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, BinaryType, MapType, StructType
 
-from fraud_models.batch import feature_matrix, missing_shares
-from fraud_models.checks.features import check_codes, check_leaks, check_random_cg
-from fraud_models.checks.finding import Finding
 from fraud_models.config.schema import Config, Data
-from fraud_models.features.fit import fit_transform
-from fraud_models.features.kinds import number_among
-from fraud_models.features.transform import FeatureTransform
-from fraud_models.selection.weights import Events, Selection, choose_method, fit_selection
-from fraud_models.sources.limits import check_cell_sizes
+from fraud_models.data.batch import feature_matrix, missing_shares
+from fraud_models.data.checks.features import check_codes, check_leaks, check_random_cg
+from fraud_models.data.checks.finding import Finding
+from fraud_models.data.features.fit import fit_transform
+from fraud_models.data.features.kinds import number_among
+from fraud_models.data.features.transform import FeatureTransform
+from fraud_models.data.selection.weights import Events, Selection, choose_method, fit_selection
+from fraud_models.data.sources.limits import check_cell_sizes
 from spark_jobs.census import Census
 from spark_jobs.events import raw_column
 from spark_jobs.splits import uniform

@@ -4,8 +4,8 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from fraud_models.config.schema import Data
+from fraud_models.config.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS
 from fraud_models.errors import InputError
-from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS
 
 
 def repeated_ids(events: DataFrame, data: Data) -> int:

@@ -10,13 +10,13 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import LongType
 
+from fraud_models.data.features.parsing import TICKS_A_SECOND
+from fraud_models.data.sources.output import write_table
+from fraud_models.data.sources.parquet import is_partitioned
+from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
-from fraud_models.features.parsing import TICKS_A_SECOND
-from fraud_models.sources.output import write_table
-from fraud_models.sources.parquet import is_partitioned
-from fraud_models.sources.source import Source
-from fraud_models.workdir.layout import SCRATCH
-from fraud_models.workdir.location import Location
+from fraud_models.storage.layout import SCRATCH
+from fraud_models.storage.location import Location
 
 
 def spark_uri(location: Location) -> str:

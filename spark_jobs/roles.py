@@ -17,8 +17,7 @@ from pyspark.sql.types import (
 )
 
 from fraud_models.config.schema import Data
-from fraud_models.errors import InputError
-from fraud_models.sources.spelling import (
+from fraud_models.config.spelling import (
     FALSE_WORDS,
     MISSING_WORDS,
     PADDING,
@@ -27,6 +26,7 @@ from fraud_models.sources.spelling import (
     WHOLE_NUMBER,
     undeclared_label,
 )
+from fraud_models.errors import InputError
 from spark_jobs.read import named
 
 _FLAGS = dict.fromkeys(FALSE_WORDS + MISSING_WORDS, 0) | dict.fromkeys(TRUE_WORDS, 1)

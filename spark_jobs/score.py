@@ -15,11 +15,11 @@ from fraud_models.bundle.bundle import Bundle, decided_schema
 from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.score_table import columns_to_read
 from fraud_models.config.schema import Resources
+from fraud_models.data.sources.source import Source, format_of
 from fraud_models.errors import InputError, exit_on_fault
 from fraud_models.progress import say
-from fraud_models.sources.source import Source, format_of
-from fraud_models.workdir.delta import is_delta
-from fraud_models.workdir.location import Location
+from fraud_models.storage.delta import is_delta
+from fraud_models.storage.location import Location
 from spark_jobs.read import named, read_source, spark_uri
 from spark_jobs.session import spark_session
 

@@ -12,8 +12,8 @@ from pyspark.sql import SparkSession
 
 from fraud_models.config.schema import Resources
 from fraud_models.errors import InputError
+from fraud_models.storage.location import Location
 from fraud_models.toolchain import DELTA_SETTINGS, java_home, s3_settings, spark_jars
-from fraud_models.workdir.location import Location
 
 _ALWAYS = {  # whatever a cluster's own defaults are
     "spark.sql.session.timeZone": "UTC",

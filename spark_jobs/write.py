@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from fraud_models.workdir.delta import open_delta, was_compacted
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.tables import SPLITS, TABLES
+from fraud_models.data.tables.tables import SPLITS, TABLES
+from fraud_models.storage.delta import open_delta, was_compacted
+from fraud_models.storage.location import Location
 from spark_jobs.census import Census
 from spark_jobs.encode import Encoder
 from spark_jobs.read import spark_uri

@@ -8,10 +8,10 @@ import pytest
 
 from benchmarks.in_process import train_here
 from fraud_models.config.schema import Resources
-from fraud_models.models.plan import Plan
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.tables.tables import Tables
+from fraud_models.learners.plan import Plan
 from fraud_models.report.publish import publish_report
-from fraud_models.sources.inputs import Inputs
-from fraud_models.workdir.tables import Tables
 from tests.support import QUICK, ROLES, configure, simulated
 
 

@@ -5,11 +5,11 @@ from datetime import date, timedelta
 import pandas as pd
 
 from fraud_models.cli.daily_pipeline import DailyPipeline
-from fraud_models.daily.backtest import SCORES_FILE, backtest, pending_strategies, strategy_stage
-from fraud_models.daily.days import Days
-from fraud_models.daily.loading import Load
-from fraud_models.sources.inputs import Inputs
-from fraud_models.workdir.layout import BACKTEST
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.lifecycle.backtest import SCORES_FILE, backtest, pending_strategies, strategy_stage
+from fraud_models.lifecycle.days import Days
+from fraud_models.lifecycle.loading import Load
+from fraud_models.storage.layout import BACKTEST
 from tests import support
 from tests.support import configure, simulated
 

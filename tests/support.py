@@ -9,10 +9,10 @@ import pyarrow as pa
 from deltalake import DeltaTable
 
 from fraud_models.config.load import load_config
+from fraud_models.data.tables.tables import TABLES
 from fraud_models.simulator.traffic import Traffic, simulate
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.stage import Stage
-from fraud_models.workdir.tables import TABLES
+from fraud_models.storage.location import Location
+from fraud_models.storage.stage import Stage
 
 TABFRAUD = str(Path(sys.executable).parent / "tabfraud")
 ROLES = {

@@ -13,10 +13,10 @@ from fraud_models.bundle.profile import Profile, add_tallies, count_hidden_extre
 from fraud_models.bundle.raw import is_frame, is_row, raw_batches
 from fraud_models.bundle.reasons import REASON_COLUMNS, contributions, reason_columns, top_features
 from fraud_models.bundle.scorers import Model
-from fraud_models.decisions.calibration import Calibration
-from fraud_models.decisions.policy import ALLOW, DECISIONS, ByCost, policy_from_json
-from fraud_models.features.transform import TRANSFORM_FILE, FeatureTransform, require_columns
-from fraud_models.workdir.location import Location
+from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform, require_columns
+from fraud_models.evaluation.decisions.calibration import Calibration
+from fraud_models.evaluation.decisions.policy import ALLOW, DECISIONS, ByCost, policy_from_json
+from fraud_models.storage.location import Location
 
 
 def load_bundle(folder: str | os.PathLike[str], *, threads: int | None = None) -> "Bundle":

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import bdtr
 
 from fraud_models.bundle.profile import Profile
-from fraud_models.features.transform import FIRST_CODE, MISSING_CODE, OTHER_CODE
+from fraud_models.data.features.transform import FIRST_CODE, MISSING_CODE, OTHER_CODE
 
 FALSE_ALARMS = 0.01  # at most this chance of any flag on traffic that has not changed
 LARGE_SHIFT = 0.1

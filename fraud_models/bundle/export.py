@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from fraud_models.batch import Batch
 from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHOLDS_FILE, Contents
 from fraud_models.bundle.profile import Profile, tally, typical_row
 from fraud_models.bundle.scorers import Model
 from fraud_models.config.schema import Config
-from fraud_models.decisions.calibration import Calibration, fit_calibration
-from fraud_models.decisions.policy import BLOCK, REVIEW, ByCost, Policy, policy_to_json
-from fraud_models.decisions.thresholds import Labelled, fit_policy, review_budget
-from fraud_models.features.transform import TRANSFORM_FILE, FeatureTransform
-from fraud_models.models.evaluation import choice_rows, is_unbiased
-from fraud_models.models.plan import Plan
-from fraud_models.models.scores import read_scores
-from fraud_models.models.work import Fit
-from fraud_models.workdir.location import to_json
-from fraud_models.workdir.rows import read_columns, to_batch
-from fraud_models.workdir.sample import sample_traffic
-from fraud_models.workdir.stage import Stage
-from fraud_models.workdir.tables import Tables
+from fraud_models.data.batch import Batch
+from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
+from fraud_models.data.tables.populations import choice_rows, is_unbiased
+from fraud_models.data.tables.rows import read_columns, to_batch
+from fraud_models.data.tables.sample import sample_traffic
+from fraud_models.data.tables.tables import Tables
+from fraud_models.evaluation.decisions.calibration import Calibration, fit_calibration
+from fraud_models.evaluation.decisions.policy import BLOCK, REVIEW, ByCost, Policy, policy_to_json
+from fraud_models.evaluation.decisions.thresholds import Labelled, fit_policy, review_budget
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.scores import read_scores
+from fraud_models.learners.work import Fit
+from fraud_models.storage.location import to_json
+from fraud_models.storage.stage import Stage
 
 PLAIN_MEMBER = {"weight": 1.0, "missing_as_zero": False}
 _PROFILE_ROWS = 50_000

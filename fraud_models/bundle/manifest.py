@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fraud_models.errors import InputError
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.stage import MANIFEST, Stage, checksum
+from fraud_models.storage.location import Location
+from fraud_models.storage.stage import MANIFEST, Stage, checksum
 
 FORMAT = 1
 CALIBRATION_FILE, THRESHOLDS_FILE, PROFILE_FILE = "calibration.json", "thresholds.json", "profile.json"

@@ -7,7 +7,13 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import ndtri
 
-from fraud_models.features.transform import FIRST_CODE, MISSING_CODE, OTHER_CODE, FeatureTransform, as_float32
+from fraud_models.data.features.transform import (
+    FIRST_CODE,
+    MISSING_CODE,
+    OTHER_CODE,
+    FeatureTransform,
+    as_float32,
+)
 
 # A feature's counts follow the category codes: missing, unseen, then one for each bin or common category.
 _EDGES = ndtri(np.arange(1, 10) / 10)  # the training deciles, on the transform's normal scale

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fraud_models.data.features.transform import as_column, require_columns
 from fraud_models.errors import InputError
-from fraud_models.features.transform import as_column, require_columns
 
 _BATCH_ROWS = 65_536
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from fraud_models.batch import feature_matrix
+from fraud_models.data.batch import feature_matrix
 
 N_REASONS = 3
 REASON_COLUMNS = [f"{what}_{rank}" for rank in range(1, N_REASONS + 1) for what in ("reason", "value")]

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from fraud_models.bundle.bundle import Bundle, decided_schema
+from fraud_models.data.features.transform import require_columns
+from fraud_models.data.sources.output import write_table
+from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
-from fraud_models.features.transform import require_columns
-from fraud_models.sources.output import write_table
-from fraud_models.sources.source import Source
-from fraud_models.workdir.location import Location
+from fraud_models.storage.location import Location
 
 
 def columns_to_read(bundle: Bundle, source: Source, output: Location) -> list[str]:

@@ -12,9 +12,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fraud_models.batch import feature_matrix, fill_missing
+from fraud_models.data.batch import feature_matrix, fill_missing
+from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.errors import InputError
-from fraud_models.features.transform import FeatureTransform
 
 _ROWS_PER_TASK = 2048
 

@@ -93,8 +93,8 @@ def init(
     output: Annotated[str, Option("--output", "-o")] = "tabfraud.yaml",
 ) -> None:
     """Write a commented configuration for a table."""
+    from fraud_models.cli.template import write_template
     from fraud_models.cli.terminal import show
-    from fraud_models.config.template import write_template
 
     given = {"label": label, "id": id_, "time": time, "control_group": control_group, "blocked": blocked}
     lists = {"exclude": exclude, "positive": positive, "negative": negative, "unknown": unknown}
@@ -155,7 +155,7 @@ def export(
     from fraud_models.cli.pipeline import Pipeline
     from fraud_models.cli.terminal import show
     from fraud_models.report.publish import publish_model
-    from fraud_models.workdir.location import Location
+    from fraud_models.storage.location import Location
 
     pipeline = Pipeline.open(config, overrides)
     with pipeline.exclusive():

@@ -6,16 +6,16 @@ from datetime import date
 from fraud_models.bundle.manifest import CALIBRATION_FILE
 from fraud_models.cli.pipeline import Pipeline
 from fraud_models.cli.terminal import show, show_backtest
-from fraud_models.daily.backtest import pending_strategies, scored_days
-from fraud_models.daily.days import Days
-from fraud_models.daily.loading import Load
-from fraud_models.daily.releases import Releases
-from fraud_models.daily.update import is_withdrawn, learn, publish, roll_back
-from fraud_models.decisions.calibration import UNCHANGED, Calibration
-from fraud_models.removal.erase import erase, listed_values
-from fraud_models.removal.purge import expire
-from fraud_models.sources.inputs import Inputs, check_apart
-from fraud_models.workdir.layout import BACKTEST, DAILY, MODEL
+from fraud_models.data.sources.inputs import Inputs, check_apart
+from fraud_models.evaluation.decisions.calibration import UNCHANGED, Calibration
+from fraud_models.lifecycle.backtest import pending_strategies, scored_days
+from fraud_models.lifecycle.days import Days
+from fraud_models.lifecycle.loading import Load
+from fraud_models.lifecycle.releases import Releases
+from fraud_models.lifecycle.removal.erase import erase, listed_values
+from fraud_models.lifecycle.removal.purge import expire
+from fraud_models.lifecycle.update import is_withdrawn, learn, publish, roll_back
+from fraud_models.storage.layout import BACKTEST, DAILY, MODEL
 
 
 class DailyPipeline(Pipeline):

@@ -2,7 +2,7 @@
 
 from fraud_models.cli.simulate import write_traffic
 from fraud_models.simulator.traffic import Traffic
-from fraud_models.workdir.location import Location
+from fraud_models.storage.location import Location
 
 TRAFFIC = Traffic(n_rows=80_000, n_features=20, fraud_rate=0.03, block_rate=0.03, cg_rate=0.1)
 CONFIG = """\

@@ -6,16 +6,16 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
+from fraud_models.cli.estimate import Estimate, estimate_networks, estimate_trees
 from fraud_models.cli.pipeline import Pipeline
 from fraud_models.cli.terminal import show, show_table
-from fraud_models.models.estimate import Estimate, estimate_networks, estimate_trees
-from fraud_models.models.plan import Plan
-from fraud_models.models.work import NetworkWork, Work
-from fraud_models.removal.erased import ERASED
-from fraud_models.sources.inputs import Inputs
-from fraud_models.workdir.layout import DRY_RUN
-from fraud_models.workdir.rows import count
-from fraud_models.workdir.tables import tables_are_current
+from fraud_models.data.erased import ERASED
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.tables.rows import count
+from fraud_models.data.tables.tables import tables_are_current
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.work import NetworkWork, Work
+from fraud_models.storage.layout import DRY_RUN
 
 
 def show_estimate(pipeline: Pipeline) -> None:

@@ -9,20 +9,20 @@ from typing import Any, Self
 from fraud_models.cli.supervise import supervise
 from fraud_models.cli.terminal import show, show_results, show_verdict
 from fraud_models.config.load import load_config
+from fraud_models.config.models import MODELS, Trees
 from fraud_models.config.schema import Config
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.tables.tables import Tables, tables_are_current
 from fraud_models.errors import InputError
 from fraud_models.job import RAY_STAGES
-from fraud_models.models.plan import Plan
-from fraud_models.models.registry import MODELS, Trees
-from fraud_models.models.work import Blending, Work
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.work import Blending, Work
 from fraud_models.report.publish import publish_report
-from fraud_models.sources.inputs import Inputs
+from fraud_models.storage.layout import LOGS, MODEL, REPORT, STUDY
+from fraud_models.storage.location import Location
+from fraud_models.storage.lock import Hold, exclusive
+from fraud_models.storage.stage import fingerprint
 from fraud_models.toolchain import cache_folder
-from fraud_models.workdir.layout import LOGS, MODEL, REPORT, STUDY
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.lock import Hold, exclusive
-from fraud_models.workdir.stage import fingerprint
-from fraud_models.workdir.tables import Tables, tables_are_current
 
 
 @dataclass

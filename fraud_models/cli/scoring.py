@@ -22,8 +22,8 @@ def score(
     from fraud_models.bundle.bundle import load_bundle
     from fraud_models.bundle.score_table import score_table
     from fraud_models.cli.terminal import show
-    from fraud_models.sources.source import Source
-    from fraud_models.workdir.location import Location
+    from fraud_models.data.sources.source import Source
+    from fraud_models.storage.location import Location
 
     n_rows = score_table(load_bundle(bundle), Source.open(table, encoding), Location(output), reasons=reasons)
     show(f"Scored {n_rows:,} rows: {Location(output)}")
@@ -40,10 +40,10 @@ def drift(
 
     from fraud_models.bundle.bundle import load_bundle
     from fraud_models.cli.terminal import show
+    from fraud_models.data.features.transform import require_columns
+    from fraud_models.data.sources.source import Source
     from fraud_models.errors import InputError
-    from fraud_models.features.transform import require_columns
-    from fraud_models.sources.source import Source
-    from fraud_models.workdir.location import Location
+    from fraud_models.storage.location import Location
 
     if output and (not output.lower().endswith(".json") or Location(output).parent == Location(bundle)):
         raise InputError(f"The output {output} must be a .json file outside the bundle.")

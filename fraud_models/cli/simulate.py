@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from fraud_models.cli.terminal import show
 from fraud_models.config.load import load_config
+from fraud_models.data.sources.output import table_writer
 from fraud_models.errors import InputError
 from fraud_models.simulator.labelled_table import TRUTH, biased_table
 from fraud_models.simulator.traffic import Traffic, simulate
-from fraud_models.sources.output import table_writer
-from fraud_models.workdir.location import Location
+from fraud_models.storage.location import Location
 
 
 def write_traffic(traffic: Traffic, output: str, truth: str | None) -> None:

@@ -15,7 +15,7 @@ from fraud_models.cli.terminal import console, show
 from fraud_models.errors import InputError, TabfraudError
 from fraud_models.job import GRACE_SECONDS, SUPERVISED
 from fraud_models.progress import Event, parse
-from fraud_models.workdir.lock import Hold
+from fraud_models.storage.lock import Hold
 
 
 def supervise(module: str, arguments: Sequence[str], log_file: Path, hold: Hold) -> None:

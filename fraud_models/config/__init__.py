@@ -1,1 +1,1 @@
-"""The configuration file: its keys, how it is read, and how `tabfraud init` writes one."""
+"""The configuration file: its keys, the names that they take, and how it is read."""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError, suggestion
-from fraud_models.workdir.location import Location
+from fraud_models.storage.location import Location
 
 
 class _TextLoader(yaml.SafeLoader):

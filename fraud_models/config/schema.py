@@ -15,9 +15,9 @@ from pydantic import (
     model_validator,
 )
 
-from fraud_models.daily.strategies import DEFAULT_STRATEGY, MAX_COMPARED, STRATEGIES, check_strategy_name
-from fraud_models.models.registry import check_model_name
-from fraud_models.sources.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, normal_word
+from fraud_models.config.models import check_model_name
+from fraud_models.config.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, normal_word
+from fraud_models.config.strategies import DEFAULT_STRATEGY, MAX_COMPARED, STRATEGIES, check_strategy_name
 
 _UNITS = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fraud_models.daily.backtest import METRICS, scaled_k, strategy_stage
-from fraud_models.daily.days import Days
-from fraud_models.daily.strategies import DEFAULT_COMPARED, MAX_COMPARED, STRATEGIES
-from fraud_models.metrics.ranks import LEVEL, rank_test
-from fraud_models.models.evaluation import evaluation_rows, is_unbiased
+from fraud_models.config.strategies import DEFAULT_COMPARED, MAX_COMPARED, STRATEGIES
+from fraud_models.data.tables.populations import evaluation_rows, is_unbiased
+from fraud_models.evaluation.metrics.ranks import LEVEL, rank_test
+from fraud_models.lifecycle.backtest import METRICS, scaled_k, strategy_stage
+from fraud_models.lifecycle.days import Days
 from fraud_models.report.lineage import lineage
 from fraud_models.report.measure import TIE
 

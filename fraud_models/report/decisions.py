@@ -6,11 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from fraud_models.bundle.bundle import Bundle
-from fraud_models.decisions.outcomes import PER, Resampler, at_same_volumes, outcome_ratios, reliability
-from fraud_models.decisions.policy import ALLOW, ByCost, policy_to_json
-from fraud_models.decisions.thresholds import review_budget
+from fraud_models.data.tables.sample import sample_traffic
+from fraud_models.evaluation.decisions.outcomes import (
+    PER,
+    Resampler,
+    at_same_volumes,
+    outcome_ratios,
+    reliability,
+)
+from fraud_models.evaluation.decisions.policy import ALLOW, ByCost, policy_to_json
+from fraud_models.evaluation.decisions.thresholds import review_budget
 from fraud_models.report.measure import Evaluation
-from fraud_models.workdir.sample import sample_traffic
 
 
 def measure_decisions(test: Evaluation, bundle: Bundle, margins: np.ndarray) -> dict[str, Any]:

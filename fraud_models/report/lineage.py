@@ -3,7 +3,7 @@
 from typing import Any
 
 from fraud_models.config.schema import Config
-from fraud_models.workdir.tables import Tables
+from fraud_models.data.tables.tables import Tables
 
 
 def lineage(config: Config, tables: Tables) -> dict[str, Any]:

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fraud_models.config.models import MODELS
+from fraud_models.data.tables.rows import read_columns
 from fraud_models.errors import InputError
-from fraud_models.metrics.bootstrap import paired_bootstrap
-from fraud_models.metrics.ranking import average_precision, precision_recall_curve
-from fraud_models.models.blend import blend_pending
-from fraud_models.models.plan import Plan
-from fraud_models.models.registry import MODELS
-from fraud_models.models.scores import read_scores, scored_rows
-from fraud_models.models.work import Fit
-from fraud_models.workdir.rows import read_columns
+from fraud_models.evaluation.metrics.bootstrap import paired_bootstrap
+from fraud_models.evaluation.metrics.ranking import average_precision, precision_recall_curve
+from fraud_models.learners.blend import blend_pending
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.scores import read_scores, scored_rows
+from fraud_models.learners.work import Fit
 
 TIE = 0.005  # validation APs this close, relative to the best, are tied
 MAX_SEGMENTS = 20

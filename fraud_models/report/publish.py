@@ -5,11 +5,11 @@ from typing import Any
 
 from fraud_models.bundle.manifest import THRESHOLDS_FILE, Contents
 from fraud_models.errors import InputError, suggestion
-from fraud_models.models.plan import Plan
+from fraud_models.learners.plan import Plan
 from fraud_models.report.lineage import lineage
-from fraud_models.workdir.layout import MODEL, REPORT, REPORT_STAGE, RESULTS, STAGES
-from fraud_models.workdir.location import Location, to_json
-from fraud_models.workdir.stage import Stage, fingerprint
+from fraud_models.storage.layout import MODEL, REPORT, REPORT_STAGE, RESULTS, STAGES
+from fraud_models.storage.location import Location, to_json
+from fraud_models.storage.stage import Stage, fingerprint
 
 
 def publish_report(plan: Plan) -> dict[str, Any]:

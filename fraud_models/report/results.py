@@ -7,10 +7,10 @@ import numpy as np
 from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.export import make_bundle
 from fraud_models.bundle.manifest import Contents
-from fraud_models.models.evaluation import is_unbiased
-from fraud_models.models.plan import Plan
-from fraud_models.models.scores import scored_rows
-from fraud_models.models.work import Blending, Fit
+from fraud_models.data.tables.populations import is_unbiased
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.scores import scored_rows
+from fraud_models.learners.work import Blending, Fit
 from fraud_models.report.decisions import measure_decisions
 from fraud_models.report.lineage import lineage
 from fraud_models.report.measure import Evaluation, by_segment, compare, recommend

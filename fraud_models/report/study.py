@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fraud_models.models.plan import Plan
+from fraud_models.data.tables.rows import Rows, scan
+from fraud_models.learners.plan import Plan
 from fraud_models.report.lineage import lineage
 from fraud_models.report.measure import Evaluation, spread
-from fraud_models.workdir.rows import Rows, scan
 
 
 def gather_study(plan: Plan) -> dict[str, Any]:

@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fraud_models.batch import feature_matrix
 from fraud_models.config.schema import Data
+from fraud_models.config.spelling import normal_word, undeclared_label
+from fraud_models.data.batch import feature_matrix
+from fraud_models.data.features.fit import fit_transform
+from fraud_models.data.features.parsing import is_number
+from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
-from fraud_models.features.fit import fit_transform
-from fraud_models.features.parsing import is_number
 from fraud_models.simulator.overlay import lay_bias
 from fraud_models.simulator.traffic import Traffic
-from fraud_models.sources.source import Source
-from fraud_models.sources.spelling import normal_word, undeclared_label
 
 TRUTH = "true_fraud"
 _ADDED = ("in_cg", "was_blocked", TRUTH)

@@ -19,11 +19,11 @@ import pytest
 from deltalake import write_deltalake
 
 from fraud_models import load_bundle
+from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
-from fraud_models.sources.source import Source
+from fraud_models.storage.location import Location
+from fraud_models.storage.lock import NETWORKS, TREES, exclusive
 from fraud_models.toolchain import cache_folder
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.lock import NETWORKS, TREES, exclusive
 from infra.local_cluster import UNSET, Cluster
 from tests.end_to_end.watching import descendants, is_alive, is_free, progress, until
 from tests.support import QUICK, ROLES, TABFRAUD, outcome, tabfraud
@@ -209,7 +209,7 @@ input()
 def holder(workdir):
     code = f"""
 import signal, time
-from fraud_models.workdir.lock import *
+from fraud_models.storage.lock import *
 signal.signal(signal.SIGTERM, signal.default_int_handler)
 with exclusive(Location({workdir.uri!r}), [TREES]):
     print(flush=True)

@@ -6,11 +6,11 @@ import pytest
 
 from benchmarks.in_process import train_here
 from fraud_models import load_bundle
-from fraud_models.models.plan import Plan
-from fraud_models.models.scores import read_scores, scored_rows
+from fraud_models.data.tables.rows import count, read_columns
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.scores import read_scores, scored_rows
 from fraud_models.report.publish import publish_model, publish_report
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.rows import count, read_columns
+from fraud_models.storage.location import Location
 from tests.support import configure
 
 MODELS = ["lgbm-cg", "lgbm-imputed", "tabm-imputed", "ft-small-ssl", "ft-small-dml", "blend"]

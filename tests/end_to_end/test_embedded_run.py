@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from fraud_models.models.registry import PAPER_MODELS
+from fraud_models.config.models import PAPER_MODELS
 from tests.end_to_end.watching import watch
 from tests.support import ROLES, configure, simulated, tabfraud
 

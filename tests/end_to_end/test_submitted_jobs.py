@@ -21,15 +21,15 @@ import torch
 from deltalake import DeltaTable
 
 from benchmarks.in_process import train_here
-from fraud_models.models.network_trainer import ENCODER_FILE, NetworkTrainer
-from fraud_models.models.plan import Plan
-from fraud_models.models.scores import read_scores
-from fraud_models.models.work import Boosting, Finetuning, Pretraining, Search
+from fraud_models.data.tables.tables import SPLITS, TABLES, Tables
+from fraud_models.learners.networks.trainer import ENCODER_FILE, NetworkTrainer
+from fraud_models.learners.networks.training.checkpoint import load_weights
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.scores import read_scores
+from fraud_models.learners.work import Boosting, Finetuning, Pretraining, Search
+from fraud_models.storage.location import Location
+from fraud_models.storage.stage import Stage
 from fraud_models.toolchain import DELTA_SETTINGS, java_home, spark_jars
-from fraud_models.training.checkpoint import load_weights
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.stage import Stage
-from fraud_models.workdir.tables import SPLITS, TABLES, Tables
 from infra.local_cluster import free_ports
 from ray_jobs.cluster import loopback_environment
 from tests.support import QUICK, ROLES, configure, tabfraud

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 import psutil
 
 from fraud_models.progress import parse
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.lock import BusyError, exclusive
+from fraud_models.storage.location import Location
+from fraud_models.storage.lock import BusyError, exclusive
 from tests.support import TABFRAUD
 
 

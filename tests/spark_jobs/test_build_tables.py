@@ -11,13 +11,13 @@ from deltalake import write_deltalake
 from scipy.stats import norm
 
 from benchmarks.in_process import train_here
+from fraud_models.config.models import PAPER_ARMS
+from fraud_models.data.tables.populations import choice_rows, evaluation_rows, is_unbiased
+from fraud_models.data.tables.rows import Rows, read_columns
 from fraud_models.errors import InputError
-from fraud_models.models.evaluation import choice_rows, evaluation_rows, is_unbiased
-from fraud_models.models.plan import Plan
-from fraud_models.models.registry import PAPER_ARMS
-from fraud_models.models.work import Imputing, Work
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.work import Imputing, Work
 from fraud_models.report.publish import publish_report
-from fraud_models.workdir.rows import Rows, read_columns
 from spark_jobs import fit, write
 from tests.support import QUICK, ROLES, configure, simulated, stored_rows
 

@@ -11,11 +11,11 @@ from deltalake import DeltaTable, write_deltalake
 
 from fraud_models import load_bundle
 from fraud_models.bundle.score_table import score_table
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.sources.source import Source
+from fraud_models.data.tables.tables import Tables, tables_are_current
 from fraud_models.errors import InputError
-from fraud_models.sources.inputs import Inputs
-from fraud_models.sources.source import Source
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.tables import Tables, tables_are_current
+from fraud_models.storage.location import Location
 from spark_jobs.build_tables import build_tables
 from tests.support import QUICK, ROLES, compact, configure, stored_rows
 

@@ -11,14 +11,14 @@ from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.export import make_bundle
 from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.score_table import score_table
+from fraud_models.config.models import MODELS
+from fraud_models.data.sources.source import Source
+from fraud_models.data.tables.rows import read_columns
 from fraud_models.errors import InputError
-from fraud_models.models.blend import blend_pending
-from fraud_models.models.plan import Plan
-from fraud_models.models.registry import MODELS
-from fraud_models.models.scores import read_scores, scored_rows
-from fraud_models.sources.source import Source
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.rows import read_columns
+from fraud_models.learners.blend import blend_pending
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.scores import read_scores, scored_rows
+from fraud_models.storage.location import Location
 from spark_jobs.score import check_output, score, scored
 from spark_jobs.session import input_errors_from_executors
 from tests.fraud_models.bundle.kept import FOLDER, ROWS

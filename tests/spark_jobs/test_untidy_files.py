@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from fraud_models.config.schema import Data
+from fraud_models.data.sources import limits
+from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
-from fraud_models.sources import limits
-from fraud_models.sources.source import Source
 from spark_jobs.keys import with_keys
 from spark_jobs.read import read_source
 from tests.support import configure, stored_rows

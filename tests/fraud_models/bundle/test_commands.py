@@ -15,8 +15,8 @@ from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.score_table import score_table
 from fraud_models.cli.app import main
-from fraud_models.sources.source import Source
-from fraud_models.workdir.location import Location
+from fraud_models.data.sources.source import Source
+from fraud_models.storage.location import Location
 from tests.fraud_models.bundle.kept import FOLDER, ROWS
 
 TREES = FOLDER / "trees"

@@ -9,7 +9,7 @@ from fraud_models import load_bundle
 from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.scorers import Model
 from fraud_models.errors import InputError
-from fraud_models.workdir.location import Location
+from fraud_models.storage.location import Location
 from tests.fraud_models.bundle.kept import FOLDER, KINDS, ROWS
 
 FILES = sorted(file.name for file in (FOLDER / "trees").iterdir())

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fraud_models.features.fit import fit_quantiles
-from fraud_models.features.parsing import Notation
-from fraud_models.features.transform import Categorical, FeatureTransform, Numerical, as_float32
+from fraud_models.data.features.fit import fit_quantiles
+from fraud_models.data.features.parsing import Notation
+from fraud_models.data.features.transform import Categorical, FeatureTransform, Numerical, as_float32
 
 DRAWS = {
     "normal": lambda rng, n: rng.normal(size=n),

@@ -10,8 +10,8 @@ from fraud_models.cli.app import main
 from fraud_models.config.load import load_config
 from fraud_models.errors import TabfraudError
 from fraud_models.progress import Event, parse, say
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.lock import TREES, exclusive
+from fraud_models.storage.location import Location
+from fraud_models.storage.lock import TREES, exclusive
 from tests.support import ROLES, configure
 
 

@@ -8,15 +8,15 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from benchmarks.in_process import train_here
-from fraud_models.models.plan import Plan
-from fraud_models.models.scores import read_scores, scored_rows
+from fraud_models.data.tables.rows import read_columns
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.scores import read_scores, scored_rows
 from fraud_models.report.measure import recommend
 from fraud_models.report.page import render
 from fraud_models.report.study import gather_study, matching_share
 from fraud_models.report.verdict import verdict
-from fraud_models.workdir.location import Location
-from fraud_models.workdir.rows import read_columns
-from fraud_models.workdir.stage import Stage
+from fraud_models.storage.location import Location
+from fraud_models.storage.stage import Stage
 
 HOSTILE = '<img src=x onerror="document.title=1"></svg></td>$\\frac{$ & {{7*7}}'
 

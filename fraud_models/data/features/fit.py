@@ -1,0 +1,102 @@
+"""Fits the transform on a sample of the training period."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.special import ndtri
+
+from fraud_models.config.schema import Data
+from fraud_models.data.features.kinds import kind_of
+from fraud_models.data.features.parsing import Notation, is_text
+from fraud_models.data.features.transform import Categorical, FeatureTransform, Numerical, as_float32
+from fraud_models.data.sources.limits import check_n_categories
+from fraud_models.errors import InputError
+
+N_QUANTILES = 1000
+N_DISTINCT_KNOTS = 100
+MAX_CATEGORIES = 1000
+MIN_CATEGORY_ROWS = 5
+RESERVED = ("id", "label", "split", "weight")
+
+
+def notation_of(data: Data) -> Notation:
+    return Notation(data.missing, data.decimal, data.units)
+
+
+def fit_transform(
+    sample: pa.RecordBatch, data: Data, *, typed: bool
+) -> tuple[FeatureTransform, dict[str, str]]:
+    """Returns the transform for the sample's columns, and the reason for each one that it leaves out."""
+    notation = notation_of(data)
+    numerical, categorical, worded_flags, left_out = [], [], [], {}
+    for name, column in safe_names(sample.schema.names).items():
+        values = sample[name]
+        kind = kind_of(values, notation, typed=typed)
+        if kind == "nested":
+            left_out[name] = f"its type, {values.type}, is neither a number nor a category"
+        elif (notation.text(values) if is_text(values.type) else values).is_null(
+            nan_is_null=True
+        ).false_count == 0:
+            left_out[name] = "it is empty in the training period"
+        elif name in data.categorical or (kind == "category" and name not in data.numerical):
+            categorical.append(Categorical(name, column, fit_vocabulary(notation.categories(values))))
+        elif kind in ("number", "flag") or name in data.numerical:
+            numbers = notation.numbers(values, name, flag=kind == "flag")
+            numerical.append(Numerical(name, column, *fit_quantiles(numbers)))
+            if kind == "flag" and name not in data.numerical:
+                worded_flags.append(name)
+        else:
+            left_out[name] = "it holds times, and later rows would all lie beyond those seen in training"
+    if not numerical and not categorical:
+        raise InputError(
+            "No column is left to be a feature: each has a role, is excluded, is empty or holds times."
+        )
+    check_n_categories({feature.name: len(feature.vocabulary) for feature in categorical})
+    return FeatureTransform(numerical, categorical, notation, tuple(worded_flags)), left_out
+
+
+def fit_quantiles(values: np.ndarray) -> tuple[list[float], list[float]]:
+    """Knots, and the normal quantile of each one's mid-rank, so that tied values land in their middle."""
+    values = as_float32(values)
+    values = np.sort(values[np.isfinite(values)])
+    if not len(values):
+        return [0.0], [0.0]
+    if (only := float(values[0])) == values[-1] and only in (0, 1):
+        return [0.0, 1.0], [0 - only, 1 - only]  # a flag may first turn outside the sample, or on a later day
+
+    def spread(among: np.ndarray, n: int) -> np.ndarray:
+        return among[np.linspace(0, len(among) - 1, n + 1).round().astype(int)]
+
+    # Knots spread over the distinct values keep the rest of a nearly constant column apart.
+    distinct = values[np.append(True, values[1:] != values[:-1])]
+    knots = np.union1d(spread(values, N_QUANTILES), spread(distinct, N_DISTINCT_KNOTS))
+    mid_ranks = (np.searchsorted(values, knots, "left") + np.searchsorted(values, knots, "right")) / 2
+    return knots.tolist(), ndtri(mid_ranks / len(values)).tolist()
+
+
+def fit_vocabulary(names: pa.Array) -> list[str]:
+    """The commonest names first."""
+    counts = pa.Table.from_struct_array(pc.value_counts(names.drop_null()))
+    common = counts.filter(pc.field("counts") >= MIN_CATEGORY_ROWS)
+    return common.sort_by([("counts", "descending"), ("values", "ascending")])["values"][
+        :MAX_CATEGORIES
+    ].to_pylist()
+
+
+def safe_names(names: Iterable[str]) -> dict[str, str]:
+    """A distinct name for each column that Delta and SQL accept, and that is none of the tables' own."""
+    taken, safe = set(RESERVED), {}
+    for name in names:
+        plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+        candidate = stem = re.sub(r"\W+", "_", plain).strip("_") or "feature"
+        number = 1
+        while candidate.lower() in taken:
+            number += 1
+            candidate = f"{stem}_{number}"
+        taken.add(candidate.lower())
+        safe[name] = candidate
+    return safe

@@ -1,0 +1,216 @@
+"""The fitted transform: quantiles to a normal scale for numbers, and vocabularies for categories."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fraud_models.config.spelling import FALSE_WORDS, TRUE_WORDS
+from fraud_models.data.features.curves import Curve, Curves
+from fraud_models.data.features.parsing import Notation
+from fraud_models.errors import InputError, suggestion
+
+TRANSFORM_FILE = "transform.json"
+MISSING_CODE, OTHER_CODE, FIRST_CODE = 0, 1, 2
+_FLAG_VALUES = np.array([np.nan, np.nan, 0, 1])  # by those codes
+
+
+def as_float32(values: np.ndarray) -> np.ndarray:
+    """A float32 column and its printed form then agree exactly. What overflows is infinite, so extreme."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
+
+
+def require_columns(needed: Collection[str], present: Collection[Any]) -> None:
+    if absent := sorted(set(needed) - set(present)):
+        hint = suggestion(absent[0], others) if (others := set(map(str, present)) - set(needed)) else ""
+        hint = hint if hint.endswith("?") else " Add it, even if it is empty."
+        raise InputError(
+            f"The model needs the column {', '.join(map(repr, absent))}, which is missing.{hint}"
+        )
+
+
+def as_column(values: Sequence[Any]) -> pa.Array:
+    """Python's or pandas' values. Those that fit no single Arrow type become text, as in a CSV file."""
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+@dataclass(frozen=True)
+class Numerical:
+    name: str  # in the source
+    column: str  # in the Delta tables
+    knots: list[float]  # raw values, rising
+    scores: list[float]  # the normal quantile of each knot's mid-rank
+
+    @cached_property
+    def curve(self) -> Curve:
+        return Curve(self.knots, self.scores)
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return self.curve(as_float32(values))
+
+
+@dataclass(frozen=True)
+class Categorical:
+    name: str
+    column: str
+    vocabulary: list[str]
+
+    @property
+    def cardinality(self) -> int:
+        return FIRST_CODE + len(self.vocabulary)
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.vocabulary, FIRST_CODE)}
+
+    @cached_property
+    def _names(self) -> pa.Array:
+        return pa.array(self.vocabulary, pa.string())
+
+    def apply(self, names: pa.Array) -> np.ndarray:
+        codes = pc.add(pc.index_in(names, self._names), FIRST_CODE).fill_null(OTHER_CODE)
+        return pc.if_else(names.is_null(), MISSING_CODE, codes).to_numpy().astype(np.int32)
+
+
+@dataclass(frozen=True)
+class FeatureTransform:
+    numerical: list[Numerical]
+    categorical: list[Categorical]
+    notation: Notation
+    # The numerical features that were saved as yes and no. Another word, like an unseen category, is no error.
+    worded_flags: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.numerical] + [feature.name for feature in self.categorical]
+
+    @property
+    def columns(self) -> list[str]:
+        return [feature.column for feature in self.numerical] + [f.column for f in self.categorical]
+
+    @property
+    def cardinalities(self) -> list[int]:
+        return [feature.cardinality for feature in self.categorical]
+
+    def apply(self, raw: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+        """Numbers (float32 [B, M], NaN where missing) and category codes (int32 [B, L]), column-major."""
+        require_columns(self.names, raw.schema.names)
+        numbers = np.empty((len(raw), len(self.numerical)), np.float32, order="F")
+        for i, number in enumerate(self.numerical):
+            numbers[:, i] = number.apply(self.raw_numbers(raw[number.name], number.name))
+        codes = np.empty((len(raw), len(self.categorical)), np.int32, order="F")
+        for i, category in enumerate(self.categorical):
+            codes[:, i] = self._codes(category, raw[category.name])
+        return numbers, codes
+
+    def apply_row(self, row: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+        """What `apply` gives for one row. Only values that need parsing go through Arrow."""
+        try:
+            plain = self.row_numbers(row, [feature.name for feature in self.numerical])
+            values = [row[feature.name] for feature in self.categorical]
+        except KeyError:
+            require_columns(self.names, row)
+            raise
+        return self._curves(as_float32(plain))[None], np.array([self._row_codes(values)], np.int32)
+
+    def raw_numbers(self, column: pa.Array, name: str) -> np.ndarray:
+        if name in self._worded:
+            codes = self._codes(Categorical(name, name, ["0", "1"]), column)
+            return self.notation.without_stand_ins(_FLAG_VALUES[codes])
+        return self.notation.numbers(column, name, flag=name in self._flags)
+
+    @cached_property
+    def _flags(self) -> set[str]:
+        return {feature.name for feature in self.numerical if set(feature.knots) <= {0, 1}}
+
+    @cached_property
+    def _worded(self) -> set[str]:
+        return set(self.worded_flags)
+
+    def row_numbers(self, row: Mapping[str, Any], names: Sequence[str]) -> np.ndarray:
+        """Raw values as float64, NaN where missing."""
+        return self.notation.without_stand_ins(np.array([self._number(row[n], n) for n in names], np.float64))
+
+    def _codes(self, feature: Categorical, column: pa.Array) -> np.ndarray:
+        """Parses each distinct value once."""
+        try:
+            if pa.types.is_dictionary(column.type):
+                column = column.dictionary_decode()
+            encoded = pc.dictionary_encode(column, null_encoding="encode")
+            names = self.notation.categories(encoded.dictionary)
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            raise InputError(
+                f"Column {feature.name!r} must hold categories, but its type is {column.type}."
+            ) from None
+        return feature.apply(names)[encoded.indices.to_numpy()]
+
+    def _number(self, value: Any, name: str) -> float:
+        if name in self._worded:
+            if (known := self._flag_words.get(str(value))) is not None:
+                return known
+        elif isinstance(value, float) or (isinstance(value, int | np.integer) and -(2**63) < value < 2**63):
+            return float(value)
+        return math.nan if value is None else self.raw_numbers(as_column([value]), name)[0]
+
+    @cached_property
+    def _flag_words(self) -> dict[str, float]:
+        """What `apply` makes of the usual spellings."""
+        words = [*TRUE_WORDS, *FALSE_WORDS, "1.0", "0.0", "nan", ""]
+        words = [spell(word) for word in words for spell in (str.lower, str.title, str.upper)]
+        return dict(zip(words, self.raw_numbers(pa.array(words), self.worded_flags[0]).tolist(), strict=True))
+
+    def _row_codes(self, values: list[Any]) -> list[int]:
+        codes, unparsed = [], {}
+        for i, (value, known) in enumerate(zip(values, self._known_codes, strict=True)):
+            if value is None or (isinstance(value, float) and math.isnan(value)):
+                codes.append(MISSING_CODE)
+            elif isinstance(value, str | int):  # Arrow spells integers as Python does, and reads "True"
+                codes.append(known.get(text := str(value), OTHER_CODE))
+                if text not in known:
+                    unparsed[i] = text
+            else:
+                codes.append(self._codes(self.categorical[i], as_column([value]))[0])
+        if unparsed:
+            names = self.notation.categories(pa.array(unparsed.values(), pa.string())).to_pylist()
+            for i, name in zip(unparsed, names, strict=True):
+                codes[i] = MISSING_CODE if name is None else self.categorical[i].codes.get(name, OTHER_CODE)
+        return codes
+
+    @cached_property
+    def _known_codes(self) -> list[dict[str, int]]:
+        """For each feature, what `apply` makes of the texts that most rows hold."""
+        known = []
+        for feature in self.categorical:
+            texts = [*feature.vocabulary, "True", "False", ""]
+            known.append(dict(zip(texts, self._codes(feature, pa.array(texts)).tolist(), strict=True)))
+        return known
+
+    @cached_property
+    def _curves(self) -> Curves:
+        return Curves([feature.curve for feature in self.numerical])
+
+    def zero_scores(self) -> np.ndarray:
+        """What a raw zero becomes in each numerical feature: the paper's stand-in for a missing number."""
+        return self._curves(np.zeros(len(self.numerical), np.float32))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "FeatureTransform":
+        notation = saved["notation"]
+        return FeatureTransform(
+            [Numerical(**feature) for feature in saved["numerical"]],
+            [Categorical(**feature) for feature in saved["categorical"]],
+            Notation(tuple(notation["missing"]), notation["decimal"], tuple(notation["units"])),
+            tuple(saved.get("worded_flags", ())),
+        )

@@ -1,0 +1,1 @@
+"""How good scores are, and which decisions follow from them."""

@@ -1,0 +1,103 @@
+"""Gives every training and validation row a label, hard or soft, and a weight, and saves them."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+
+import numpy as np
+import pyarrow as pa
+
+from fraud_models.data.tables.rows import Rows, Subset, count, scan_file, targets_file, to_batch
+from fraud_models.data.tables.tables import Tables
+from fraud_models.learners.soft_labels.imputer import Examples, Imputer
+from fraud_models.learners.work import Imputing
+from fraud_models.storage.arrays import dump_array
+
+MAX_CELLS = 40_000_000  # of the sample that the teachers learn from
+KNOWN_WEIGHT = 4.0  # of a blocked row whose label is known, against one whose label is estimated
+
+
+def impute(tables: Tables, work: Imputing, *, n_threads: int) -> None:
+    splits = [work.train, replace(work.train, split="valid")]
+    train, valid = (_sample(tables, rows, work) for rows in splits)
+    imputer = None
+    if (train.flagged & ~np.isnan(train.label) & (train.stands_for > 0)).any():
+        n_numbers, decided = len(tables.transform.numerical), work.flag != "cg"
+        imputer = Imputer.fit(
+            train, valid, decided=decided, n_numbers=n_numbers, seed=work.seed, n_threads=n_threads
+        )
+
+    files = {}
+    for rows, sample in zip(splits, (train, valid), strict=True):
+        soft_weight = _soft_weight(sample) if work.flag != "cg" else 1.0
+        for table in rows.parts():
+            for index in range(len(tables.files(table, rows.split))):
+                parts = [np.empty((0, 2))]
+                for stored, examples in _read(tables, rows, table, index, work):
+                    parts.append(_targets(stored, examples, work, imputer, soft_weight))
+                files[targets_file(table, rows.split, index)] = dump_array(np.concatenate(parts))
+    work.stage(tables).commit(files, coefficients=imputer and imputer.coefficients.tolist())
+
+
+def _read(
+    tables: Tables, rows: Rows, table: str, index: int, work: Imputing
+) -> Iterator[tuple[pa.RecordBatch, Examples]]:
+    columns = [*tables.transform.columns, "_blocked", "_mature"]
+    for stored in scan_file(tables, replace(rows, weighted=True), table, index, columns):
+        batch = to_batch(tables, stored)
+        # A study's subset stands for the rows that it drops, but here those are simply absent.
+        weight = batch.weight * (rows.subset.share if rows.subset and table == "cg" else 1)
+        flagged, stands_for = np.full(len(batch), table == "cg"), np.ones(len(batch))
+        if work.flag != "cg":
+            blocked = stored["_blocked"].to_numpy(zero_copy_only=False)
+            flagged = blocked if work.flag == "decision" else ~(weight <= 1)  # an unlabelled row's is NaN
+            stands_for = weight - 1
+        key = stored["_key"].to_numpy()
+        yield stored, Examples(batch.matrix(), key, batch.label, flagged, np.ones(len(batch)), stands_for)
+
+
+def _sample(tables: Tables, rows: Rows, work: Imputing) -> Examples:
+    """Beyond MAX_CELLS, plain genuine rows are thinned first, and flagged rows with a label last."""
+    n_rows = MAX_CELLS / 3 / len(tables.transform.columns)
+    n_telling = count(tables, rows, "unlabelled") + count(tables, rows.with_label(1))
+    shares = np.minimum(
+        n_rows / np.maximum([count(tables, rows), n_telling, count(tables, rows, "cg")], 1), 1
+    )
+    parts = []
+    for table in rows.parts():
+        for index in range(len(tables.files(table, rows.split))):
+            for stored, each in _read(tables, rows, table, index, work):
+                known = each.flagged & ~np.isnan(each.label) & (table == "cg")
+                share = np.select([known, each.label != 0], [shares[2], shares[1]], shares[0])
+                kept = stored["_mature"].to_numpy(zero_copy_only=False) & (
+                    Subset.draws(each.key, work.seed + 2**30) <= share
+                )
+                each = replace(each, share=share)
+                parts.append([getattr(each, field.name)[kept] for field in fields(Examples)])
+    return Examples(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _known_weight(examples: Examples) -> np.ndarray:
+    return np.minimum(1 + examples.stands_for, np.where(examples.flagged, KNOWN_WEIGHT, np.inf))
+
+
+def _soft_weight(sample: Examples) -> float:
+    """Estimated rows give up the weight that known ones gain, so that blocked traffic keeps its share."""
+    unknown = np.isnan(sample.label)
+    gained = np.sum(((_known_weight(sample) - 1) / sample.share)[sample.flagged & ~unknown])
+    return max(1 - gained / max(np.sum(1 / sample.share[sample.flagged & unknown]), 1), 0)
+
+
+def _targets(
+    stored: pa.RecordBatch, examples: Examples, work: Imputing, imputer: Imputer | None, soft_weight: float
+) -> np.ndarray:
+    """[B, 2]: labels and weights. A row that is too young, or allowed and yet unlabelled, weighs nothing."""
+    unknown, decided = np.isnan(examples.label), work.flag != "cg"
+    label = np.nan_to_num(examples.label)
+    weight = np.where(unknown, 0, _known_weight(examples) if decided else 1.0)
+    hidden = unknown & stored["_mature"].to_numpy(zero_copy_only=False) & (examples.flagged | (not decided))
+    if imputer and hidden.any():
+        label[hidden], weight[hidden] = (
+            imputer.probability(examples.features[hidden], examples.key[hidden]),
+            soft_weight,
+        )
+    return np.column_stack([label, weight])

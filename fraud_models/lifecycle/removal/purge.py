@@ -1,0 +1,65 @@
+"""Removes chosen rows from every copy that the work directory holds, down to the bytes."""
+
+from collections.abc import Callable
+from datetime import date
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fraud_models.config.schema import Config
+from fraud_models.data.tables.tables import TABLES
+from fraud_models.lifecycle.days import days_stage, midnight
+from fraud_models.lifecycle.removal.stored_table import Choice, StoredTable
+from fraud_models.storage.layout import BACKTEST, DAILY, DRY_RUN, REPORT_STAGE, SCRATCH, STAGES, TABLES_FOLDER
+from fraud_models.storage.location import Location
+from fraud_models.storage.stage import Stage
+
+OWNERS = ("", BACKTEST, DAILY)  # the folders of the work directory that hold tables
+Witness = Callable[[str, pa.Table], None]  # sees the rows that go, and their owner's folder
+
+
+def expire(config: Config, as_of: date) -> None:
+    """Removes rows older than the retention period. Without one, only the daily tables' earlier versions go."""
+    workdir = Location(config.workdir)
+    if config.daily.retention:
+        oldest = midnight(as_of) - config.daily.retention
+        purge(
+            workdir,
+            lambda rows: pc.less(rows["_time"].cast(pa.timestamp("us", "UTC")), oldest).fill_null(False),
+        )
+    elif (stage := days_stage(config, DAILY)).done:
+        for name, version in stage.manifest["versions"].items():
+            if (table := StoredTable(stage.folder / name)).version() == version:
+                table.vacuum()
+
+
+def purge(workdir: Location, chosen: Choice, witness: Witness = lambda owner, rows: None) -> None:
+    """It can be stopped at any point, and run again."""
+    (workdir / DRY_RUN).delete()
+    for owner in OWNERS:
+        stage = Stage(workdir / owner / TABLES_FOLDER)
+        (stage.folder / SCRATCH).delete()
+        tables = {name: StoredTable(stage.folder / name) for name in TABLES}
+        counts = {name: table.search(chosen, partial(witness, owner)) for name, table in tables.items()}
+        if owner != DAILY and any(table.holding for table in tables.values()):
+            _forget_training(workdir / owner, stage)
+        for table in tables.values():
+            table.rewrite(chosen)
+        versions = {name: table.version() for name, table in tables.items()}
+        if stage.done and owner == DAILY and stage.manifest["versions"] != versions:
+            # The next update reads the days that it needs again, in case some have just gone.
+            stage.amend(counts=counts, versions=versions, settings=None)
+        elif stage.done and stage.manifest["versions"] != versions:
+            stage.amend(settings=None)  # a build was killed, and the pinned version is about to go
+        for table in tables.values():
+            table.vacuum()
+
+
+def _forget_training(folder: Location, tables: Stage) -> None:
+    """Saved scores and soft labels follow the rows one for one. Reports and their bundles stay."""
+    if tables.done:
+        tables.amend(settings=None)
+    for stage in (folder / STAGES).folders():
+        if not stage.name.startswith(REPORT_STAGE):
+            stage.delete()

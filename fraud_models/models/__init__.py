@@ -1,1 +1,0 @@
-"""The named models, and the work that a configuration asks for."""

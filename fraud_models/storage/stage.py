@@ -1,0 +1,94 @@
+"""One unit of finished work: a folder of files, committed by a manifest that is written last."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, is_dataclass
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from fraud_models.errors import InputError
+from fraud_models.storage.location import Location
+
+MANIFEST = "manifest.json"
+_SOURCE = (".py", ".j2", ".css")
+
+
+@cache
+def code_version() -> str:
+    """The release, and a digest of its source, so that an edited checkout reuses no stale stage."""
+    root = Path(__file__).parents[2]
+    digest = hashlib.sha256()
+    for package in ("fraud_models", "spark_jobs", "ray_jobs"):
+        for file in sorted(file for file in (root / package).rglob("*") if file.suffix in _SOURCE):
+            digest.update(file.read_bytes())
+    return f"{version('tabfraud')}+{digest.hexdigest()[:12]}"
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def fingerprint(*inputs: Any) -> str:
+    def plain(value: Any) -> Any:
+        if isinstance(value, BaseModel):
+            return value.model_dump(mode="json")
+        if is_dataclass(value) and not isinstance(value, type):
+            return asdict(value)
+        raise TypeError(f"{value!r} cannot be part of a fingerprint")
+
+    text = json.dumps(inputs, sort_keys=True, default=plain)
+    return checksum(text.encode())[:16]
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: Location
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def done(self) -> bool:
+        return (self.folder / MANIFEST).is_file()
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        try:
+            manifest = (self.folder / MANIFEST).read_json()
+        except ValueError:
+            manifest = None
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("files"), dict):
+            raise self._damaged(MANIFEST)
+        return manifest
+
+    def reopen(self) -> None:
+        (self.folder / MANIFEST).delete()
+
+    def commit(self, files: Mapping[str, bytes], **facts: Any) -> None:
+        self.reopen()
+        for name, content in files.items():
+            (self.folder / name).write(content)
+        checksums = {name: checksum(content) for name, content in files.items()}
+        (self.folder / MANIFEST).write_json({**facts, "files": checksums})
+
+    def amend(self, **facts: Any) -> None:
+        """Changes facts at one stroke. The files stay."""
+        (self.folder / MANIFEST).write_json(self.manifest | facts)
+
+    def read(self, name: str) -> bytes:
+        file = self.folder / name
+        content = file.read() if file.is_file() else b""
+        if checksum(content) != self.manifest["files"].get(name):
+            raise self._damaged(name)
+        return content
+
+    def _damaged(self, name: str) -> InputError:
+        return InputError(
+            f"{self.folder / name} is damaged or missing. Restore it, or delete its folder and run again."
+        )

@@ -1,1 +1,0 @@
-"""The work directory, which is all that stages share."""

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+from fraud_models.data.batch import Batch
+from fraud_models.data.tables.shuffle import thinned
+from fraud_models.learners.blend import blend_weights
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.scores import read_scores
+from fraud_models.learners.work import Blending
+
+
+def test_the_weights_are_scikit_learns_slopes_and_never_negative():
+    rng = np.random.default_rng(0)
+    margins, weight = rng.normal(size=(30_000, 2)), rng.choice([1.0, 3.0], 30_000)
+    label = rng.random(30_000) < expit(margins @ [1.5, 0.5] - 1)
+    slopes = LogisticRegression(C=np.inf).fit(margins, label, weight).coef_[0]
+    assert blend_weights(margins, label, weight) == pytest.approx(slopes / slopes.sum(), abs=0.005)
+    assert blend_weights(margins * [1, -1], label, weight).tolist() == [1, 0]
+
+
+def test_a_blends_scores_are_its_members_weighted(finished):
+    for work in finished.work(Blending):
+        stage = work.stage(finished.tables)
+        weights = list(stage.manifest["settings"].values())
+        members = [read_scores(member.stage(finished.tables), "test") for member in work.members]
+        np.testing.assert_allclose(read_scores(stage, "test"), np.dot(weights, members), atol=0.01)
+        assert sum(weights) == pytest.approx(1, abs=0.002)
+
+
+def test_a_blend_alone_trains_its_members_and_lists_only_itself(finished):
+    plan = Plan.of(finished.config.model_copy(update={"models": ("blend",)}), finished.tables)
+    assert plan.models == ["blend"]
+    kinds = [type(work).__name__ for work in plan.fits[0].work.with_needs()]
+    assert list(dict.fromkeys(kinds)) == ["Imputing", "Search", "Boosting", "Finetuning", "Blending"]
+
+
+def test_thinning_keeps_every_fraud_and_the_total_weight():
+    rng = np.random.default_rng(0)
+    label = np.where(rng.random(50_000) < 0.02, rng.random(50_000), 0).astype(np.float32)
+    rows = Batch(
+        np.zeros((50_000, 1)), np.zeros((50_000, 0)), label, rng.choice([0, 1, 4], 50_000).astype(np.float32)
+    )
+    (thin,) = thinned([rows], 0.1, [1])
+    assert len(thin) < len(rows) / 5
+    assert thin.label @ thin.weight == pytest.approx(rows.label @ rows.weight, rel=1e-5)
+    assert thin.weight.sum() == pytest.approx(rows.weight.sum(), rel=0.03)

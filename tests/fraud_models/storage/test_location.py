@@ -1,0 +1,24 @@
+import pytest
+
+from fraud_models.errors import InputError
+from fraud_models.storage.location import Location
+
+
+@pytest.mark.parametrize(
+    "uri", ["s3://b/x/y/", "s3a://b/x/y", "s3://b/x/./y", "s3://b/x/z/../y", "s3://b//x/y/."]
+)
+def test_every_spelling_of_a_key_is_one_location(uri):
+    assert Location(uri) == Location("s3://b") / "x/y"
+
+
+@pytest.mark.parametrize("uri", ["s3://key:se/cret@b/x", "s3://b/x?secret_key=se/cret"])
+def test_an_address_with_credentials_is_refused_and_not_shown(uri):
+    with pytest.raises(InputError, match="credentials") as refusal:
+        Location(uri)
+    assert "se/cret" not in str(refusal.value)
+
+
+def test_a_relative_path_never_leaves_its_bucket():
+    assert (Location("s3://b/") / "../runs").uri == "s3://b/runs"
+    assert [Location(uri).uri for uri in ("s3://b", "s3://b/", "s3://b/..")] == ["s3://b"] * 3
+    assert Location("s3://b/a run/x.yaml").parent.uri == "s3://b/a run"
