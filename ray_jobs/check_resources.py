@@ -5,7 +5,7 @@ import os
 from fraud_models.config.schema import Config
 from fraud_models.job import job_parser, run_job
 from ray_jobs.cluster import ray_cluster
-from ray_jobs.resources import nodes, worker_layout
+from ray_jobs.resources import cuda_fault, nodes, worker_layout
 
 
 def main(config: Config) -> None:
@@ -20,7 +20,7 @@ def main(config: Config) -> None:
 
         n_gpus = torch.cuda.device_count()
     # Starting Ray would take longer. It may find fewer cores, as in a container, and then refuses for itself.
-    worker_layout(resources, [(resources.cpus or os.cpu_count() or 1, n_gpus)])
+    worker_layout(resources, [(resources.cpus or os.cpu_count() or 1, n_gpus)], cuda_fault)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Fits work to the cluster. Ray would wait forever for workers that it cannot place."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fraud_models.config.schema import Resources
@@ -9,6 +10,7 @@ from fraud_models.progress import say
 
 MAX_CPU_WORKERS = 8  # beyond this, a worker's slice of a batch is too small
 REPLACEMENT_SECONDS = 120  # for a lost node
+_PATIENCE_SECONDS = 60  # between two warnings that no GPU is free
 Machines = list[tuple[int, int]]  # the CPUs and GPUs of each
 
 
@@ -40,9 +42,47 @@ def _places(machines: Machines, cpus_each: int, *, gpu: bool) -> int:
     return sum(min(cpus // cpus_each, gpus if gpu else cpus) for cpus, gpus in machines)
 
 
-def worker_layout(resources: Resources, machines: Machines) -> Layout:
+def cuda_fault() -> str | None:
+    """Why torch cannot compute on a GPU in this process, or None if it can."""
+    import torch
+
+    try:
+        (torch.ones(1, device="cuda") + 1).item()
+    except (AssertionError, RuntimeError) as error:  # a build without CUDA raises the first
+        return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+    return None
+
+
+def _cuda_fault_on_ray() -> str | None:
+    import ray
+
+    # The worker exits afterwards: on macOS, LightGBM would crash in a process that has loaded torch.
+    task = ray.remote(num_cpus=0, num_gpus=1, max_calls=1)(cuda_fault).remote()
+    while not ray.wait([task], timeout=_PATIENCE_SECONDS)[0]:
+        say("warning", "Still waiting for a free GPU. To train on CPUs, set resources.gpu to false.")
+    return ray.get(task)
+
+
+def _trains_on_gpus(asked: bool | None, machines: Machines, gpu_fault: Callable[[], str | None]) -> bool:
+    """Ray counts Apple's, AMD's and Intel's GPUs too, and NVIDIA's whatever their driver, so one is tried."""
+    if asked is False or not any(gpus for _, gpus in machines):
+        return bool(asked)
+    if (fault := gpu_fault()) is None:
+        return True
+    if asked:
+        raise InputError(
+            f"resources.gpu is true, but torch cannot use the GPU through CUDA: {fault}. "
+            "Set it to false to train on CPUs."
+        )
+    say("note", f"Networks train on CPUs, since torch cannot use the GPU through CUDA: {fault}.")
+    return False
+
+
+def worker_layout(
+    resources: Resources, machines: Machines, gpu_fault: Callable[[], str | None] = _cuda_fault_on_ray
+) -> Layout:
     """By default one worker for each GPU or, without GPUs, for each core: workers use cores better than threads."""
-    gpu = any(gpus for _, gpus in machines) if resources.gpu is None else resources.gpu
+    gpu = _trains_on_gpus(resources.gpu, machines, gpu_fault)
     room = _places(machines, 1, gpu=gpu)
     n_workers = resources.workers or (room if gpu else min(room, MAX_CPU_WORKERS))
     if not 0 < n_workers <= room:

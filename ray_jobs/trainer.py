@@ -89,22 +89,23 @@ def _work_through(tables: Tables, works: dict[NetworkWork, str], layout: Layout)
         from ray.train.torch import get_device
 
         torch.cuda.set_device(device := get_device())
-    NetworkTrainer(tables, device, _process_group(layout), on_epoch=train.report).train_all(works)
+    group = _process_group(layout.n_workers, device)
+    NetworkTrainer(tables, device, group, on_epoch=train.report).train_all(works)
 
 
-def _process_group(layout: Layout) -> Any:
+def _process_group(n_workers: int, device: Any) -> Any:
     """The first worker listens on its node's Ray address alone, which is loopback when Ray is embedded."""
     import torch.distributed as dist
 
-    if layout.n_workers == 1:
+    from ray_jobs.process_group import join_group
+
+    if n_workers == 1:
         return None
+    node = ray.util.get_node_ip_address()
     rank, address, descriptor = train.get_context().get_world_rank(), None, None
     if rank == 0:
-        listener = socket.create_server((ray.util.get_node_ip_address(), 0))
+        listener = socket.create_server((node, 0))
         address, descriptor = listener.getsockname()[:2], listener.detach()
     host, port = broadcast_from_rank_zero(address)
-    store = dist.TCPStore(host, port, layout.n_workers, is_master=rank == 0, master_listen_fd=descriptor)
-    dist.init_process_group(
-        "nccl" if layout.gpu else "gloo", store=store, rank=rank, world_size=layout.n_workers
-    )
-    return dist.group.WORLD
+    store = dist.TCPStore(host, port, n_workers, is_master=rank == 0, master_listen_fd=descriptor)
+    return join_group(store, rank=rank, n_workers=n_workers, device=device, address=node)
