@@ -36,6 +36,7 @@ S3_SETTINGS = {  # Hadoop's own list of providers has neither profiles nor servi
         "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
     )
 }
+SPARK_VERSION = "4.2"  # the only one that Delta's jar is built for
 JAVA_VERSIONS = ("17", "21", "25")
 _OWN_JAVA = Path(sys.prefix) / "java"
 

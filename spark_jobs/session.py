@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import pyspark
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
@@ -13,7 +14,7 @@ from pyspark.sql import SparkSession
 from fraud_models.config.schema import Resources
 from fraud_models.errors import InputError
 from fraud_models.storage.location import Location
-from fraud_models.toolchain import DELTA_SETTINGS, java_home, s3_settings, spark_jars
+from fraud_models.toolchain import DELTA_SETTINGS, SPARK_VERSION, java_home, s3_settings, spark_jars
 
 _ALWAYS = {  # whatever a cluster's own defaults are
     "spark.sql.session.timeZone": "UTC",
@@ -36,6 +37,7 @@ _LOOPBACK = "127.0.0.1"
 @contextmanager
 def spark_session(resources: Resources, places: Sequence[Location] = ()) -> Iterator[SparkSession]:
     """Under `spark-submit`, the session that it set up. Otherwise one of our own, which can reach `places`."""
+    _check_version()
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     settings = _ALWAYS if submitted else _ALWAYS | _prepare_own_driver(resources, places)
     spark = SparkSession.builder.appName("tabfraud").config(map=dict(settings)).getOrCreate()
@@ -64,8 +66,22 @@ def input_errors_from_executors() -> Iterator[None]:
         raise
 
 
+def _check_version() -> None:
+    """`spark-submit` puts its own pyspark before the one that was installed with tabfraud."""
+    if not pyspark.__version__.startswith(f"{SPARK_VERSION}."):
+        raise InputError(
+            f"This is Spark {pyspark.__version__}, but tabfraud needs Spark {SPARK_VERSION}. Submit the job to "
+            "a cluster of that version, or let the `tabfraud` command start its own Spark."
+        )
+
+
 def _prepare_own_driver(resources: Resources, places: Sequence[Location]) -> dict[str, str]:
     """Sets the environment for the JVM, and returns what `spark-submit` would have been given."""
+    if unreachable := [place for place in places if not (place.is_local or place.is_on_s3)]:
+        raise InputError(
+            f"The Spark that tabfraud starts has no connector for {unreachable[0]}. Give a folder or an s3:// "
+            "address, or submit the job to a cluster that has the connector."
+        )
     os.environ["JAVA_HOME"] = str(java_home())
     os.environ.pop("SPARK_HOME", None)  # the jars are built for the pyspark installed here
     s3 = any(place.is_on_s3 for place in places)

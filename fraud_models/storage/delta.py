@@ -16,9 +16,12 @@ def open_delta(folder: Location, version: int | None = None) -> Any:
     from deltalake import DeltaTable
 
     options = {}
-    if folder.is_on_s3 and (endpoint := os.environ.get("AWS_ENDPOINT_URL")):
-        # Given an endpoint, deltalake would refuse plain HTTP, and look for keys in the environment only.
-        options = {"AWS_ALLOW_HTTP": str(endpoint.startswith("http://")), "AWS_FORCE_CREDENTIAL_LOAD": "true"}
+    if folder.is_on_s3:
+        options["aws_region"] = folder.fs.region  # pyarrow finds the bucket's; deltalake follows no redirect
+        if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
+            # Given an endpoint, deltalake would refuse plain HTTP, and look for keys in the environment only.
+            options["AWS_ALLOW_HTTP"] = str(endpoint.startswith("http://"))
+            options["AWS_FORCE_CREDENTIAL_LOAD"] = "true"
     return DeltaTable(folder.uri, version=version, storage_options=options)
 
 

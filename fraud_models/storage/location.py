@@ -19,6 +19,9 @@ from pyarrow import fs as arrow_fs
 
 from fraud_models.errors import InputError
 
+_ADDRESS = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)  # Hadoop writes some with one slash
+_STORES = {"s3": "s3", "s3a": "s3", "gs": "gs"}
+
 
 @cache
 def _file_system(root: str) -> arrow_fs.FileSystem:
@@ -30,7 +33,13 @@ def _file_system(root: str) -> arrow_fs.FileSystem:
 
 def _plain(uri: str) -> str:
     """Addresses are printed and saved in manifests, so one that holds a secret is refused, and not shown."""
-    scheme, _, rest = uri.partition("://")
+    scheme, _, rest = uri.partition(":")
+    if (scheme := scheme.lower()) not in _STORES:
+        mount = "/dbfs/..." if scheme == "dbfs" else "a folder that every node has mounted"
+        raise InputError(f"tabfraud cannot use {scheme}: addresses. Give an s3:// address, or {mount}.")
+    if not re.match("//[^/]", rest):
+        raise InputError(f"An address in {scheme} must start with {scheme}:// and the bucket's name.")
+    rest = rest.removeprefix("//")
     if re.match(r"[^/]*:(?!\d+/).*@", rest) or re.search(r"\?\w[\w-]*=", rest):
         raise InputError(
             f"A {scheme}:// address holds credentials or options. Give the bucket and the path alone, and the "
@@ -38,7 +47,7 @@ def _plain(uri: str) -> str:
         )
     bucket, _, key = rest.partition("/")
     key = posixpath.normpath(f"/{key.lstrip('/')}")  # from a root, so that .. never names another bucket
-    return f"{re.sub('^s3a$', 's3', scheme)}://{bucket}{key.rstrip('/')}"
+    return f"{_STORES[scheme]}://{bucket}{key.rstrip('/')}"
 
 
 @dataclass(frozen=True, init=False)
@@ -47,16 +56,17 @@ class Location:
 
     def __init__(self, uri: str | os.PathLike[str]) -> None:
         uri = os.fspath(uri)
-        if uri.startswith("file://"):
+        if uri.lower().startswith("file:/"):
             uri = unquote(urlparse(uri).path)
-        uri = _plain(uri) if "://" in uri else str(Path(uri).expanduser().resolve())
+        uri = _plain(uri) if _ADDRESS.match(uri) else str(Path(uri).expanduser().resolve())
         object.__setattr__(self, "uri", uri)
 
     def __str__(self) -> str:
         return self.uri
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(f"{self.uri}/{name}")
+        """An address is relative to no folder."""
+        return Location(name if _ADDRESS.match(name) else f"{self.uri}/{name}")
 
     @property
     def is_local(self) -> bool:
