@@ -1,11 +1,26 @@
 """Fraud models under selection bias: everything that needs neither Spark nor Ray."""
 
+import os
+import sys
+import warnings
 from typing import TYPE_CHECKING, Any
+
+from fraud_models.errors import InputError
 
 if TYPE_CHECKING:
     from fraud_models.bundle.bundle import load_bundle
 
-__all__ = ["load_bundle"]
+__all__ = ["InputError", "load_bundle"]
+
+# ONNX Runtime reports to its maker unless this is set when it is imported. It is set here because every
+# process of ours passes through, and torch's exporter may import the runtime before any scorer does.
+if "onnxruntime" in sys.modules and os.environ.get("ORT_DISABLE_TELEMETRY") != "1":
+    warnings.warn(
+        "onnxruntime was imported before fraud_models, so it may already be sending telemetry. "
+        "Import fraud_models first, or set ORT_DISABLE_TELEMETRY=1.",
+        stacklevel=2,
+    )
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,9 @@ RUN apt-get update \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --create-home tabfraud
 
-ENV PIP_NO_CACHE_DIR=1 \
+# Without the first, ONNX Runtime reports to its maker from any script that imports it before fraud_models.
+ENV ORT_DISABLE_TELEMETRY=1 \
+    PIP_NO_CACHE_DIR=1 \
     PYTHONUNBUFFERED=1 \
     SPARK_HOME=/usr/local/lib/python3.11/site-packages/pyspark \
     TABFRAUD_CACHE=/var/cache/tabfraud

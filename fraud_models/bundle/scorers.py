@@ -41,6 +41,8 @@ class NetworkScorer:
     def __init__(self, content: bytes) -> None:
         import onnxruntime
 
+        # Importing fraud_models has turned telemetry off, unless the caller had imported the runtime first.
+        onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
