@@ -8,6 +8,7 @@ from fraud_models.config.schema import Decisions
 from fraud_models.evaluation.decisions.policy import ByCost, ByScore, Policy, Prices, review_saving
 
 DEFAULT_REVIEW_BUDGET = 0.01
+LIKELY_FRAUD = 0.5  # a payment above this is never allowed, unless the user set a budget or costs
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def fit_policy(
         return ByCost(amount_column, prices, max(least, 0.0))
     block_above = precise_above(labelled, settings.block_precision) if settings.block_precision else 1.0
     review_above = exceeded_by(probability[probability <= block_above], n_reviews) if n_reviews else 1.0
+    if settings.review_budget is None:
+        review_above = min(review_above, LIKELY_FRAUD)
     return ByScore(min(max(review_above, 0.0), block_above), block_above)
 
 

@@ -23,7 +23,20 @@ def decisions(probability=PROBABILITY, labelled=None, amount=AMOUNT, **settings)
 
 
 def test_the_default_reviews_the_top_hundredth_and_blocks_nothing():
-    assert decisions()[np.argsort(-PROBABILITY)].tolist() == [REVIEW] * 500 + [ALLOW] * 49_500
+    assert decisions(PROBABILITY / 2)[np.argsort(-PROBABILITY)].tolist() == [REVIEW] * 500 + [ALLOW] * 49_500
+
+
+@pytest.mark.parametrize("rule", [{}, {"block_precision": 0.95}])
+def test_likely_fraud_is_allowed_only_under_a_budget_that_the_user_set(rule):
+    likely = PROBABILITY > 0.5
+    assert likely.mean() > 0.03
+    np.testing.assert_array_equal(decisions(**rule) != ALLOW, likely)
+    assert np.sum(decisions(review_budget=0.01, **rule) == REVIEW) == 500
+
+
+def test_likely_fraud_is_reviewed_even_if_it_all_ties():
+    tied = np.where(np.arange(50_000) < 2000, 0.9999, 0.001)
+    assert decisions(tied).tolist() == [REVIEW] * 2000 + [ALLOW] * 48_000
 
 
 @pytest.mark.parametrize("rule", [{}, {"block_precision": 0.8}, {"costs": COSTS}])
