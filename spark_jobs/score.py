@@ -15,6 +15,7 @@ from fraud_models.bundle.bundle import Bundle, decided_schema
 from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.score_table import columns_to_read
 from fraud_models.config.schema import Resources
+from fraud_models.data.features.transform import column_labels
 from fraud_models.data.sources.source import Source, format_of
 from fraud_models.errors import InputError, exit_on_fault
 from fraud_models.progress import say
@@ -32,7 +33,7 @@ def scored(rows: DataFrame, contents: Contents, kept: list[str], *, reasons: boo
     added = from_arrow_schema(decided_schema(reasons=reasons, beside=kept))
     schema = StructType([rows.schema[name] for name in kept] + added.fields)
     names = schema.names
-    read = list(dict.fromkeys(kept + contents.columns))
+    read = list(dict.fromkeys(kept + column_labels(contents.columns, rows.columns)))
 
     def score_all(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         bundle = Bundle(shipped.value, threads=1)  # Spark runs a task on each core already

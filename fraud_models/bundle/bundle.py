@@ -1,8 +1,11 @@
 """The scoring API: a loaded bundle. Nothing in it changes after loading, so threads may share one."""
 
 import os
+from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +14,20 @@ from fraud_models.bundle import drift
 from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHOLDS_FILE, Contents
 from fraud_models.bundle.profile import Profile, add_tallies, count_hidden_extremes, tally
 from fraud_models.bundle.raw import is_frame, is_row, raw_batches
-from fraud_models.bundle.reasons import REASON_COLUMNS, contributions, reason_columns, top_features
+from fraud_models.bundle.reasons import (
+    REASON_COLUMNS,
+    contributions,
+    json_value,
+    reason_columns,
+    top_features,
+)
 from fraud_models.bundle.scorers import Model
-from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform, require_columns
+from fraud_models.data.features.transform import (
+    TRANSFORM_FILE,
+    FeatureTransform,
+    find_columns,
+    require_columns,
+)
 from fraud_models.evaluation.decisions.calibration import Calibration
 from fraud_models.evaluation.decisions.policy import ALLOW, DECISIONS, ByCost, policy_from_json
 from fraud_models.storage.location import Location
@@ -32,25 +46,36 @@ class Bundle:
         self.name: str = self.manifest["name"]
         self.id_column: str | None = self.manifest["id_column"]
         self.columns = contents.columns
-        self.transform = FeatureTransform.from_json(contents.json(TRANSFORM_FILE))
+        transform = FeatureTransform.from_json(contents.json(TRANSFORM_FILE))
+        self.transform = replace(transform, notation=replace(transform.notation, fixed=True))
         self.calibration = Calibration(**contents.json(CALIBRATION_FILE))
         self.policy = policy_from_json(contents.json(THRESHOLDS_FILE))
         self.profile = Profile(**contents.json(PROFILE_FILE))
         self.model = Model(self.manifest["members"], contents.files, self.transform, threads)
+        self._contents, self._threads, self._keys = contents, threads, frozenset(self.columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy holds the bundle's files, since a runtime's session cannot be pickled."""
+        return partial(Bundle, threads=self._threads), (self._contents,)
 
     def score(self, rows: Any) -> Any:
         """The probability of fraud: a float for one row, or else an array."""
         if is_row(rows):
-            return float(self._probability(*self.transform.apply_row(rows))[0])
+            return float(self._probability(*self.transform.apply_row(self._named(rows)))[0])
         batches = raw_batches(rows, self.transform.names)
         return np.concatenate([self._probability(*self.transform.apply(raw)) for raw in batches])
 
     def decide(self, rows: Any, *, reasons: bool = False) -> Any:
         """`score`, `decision` and any reasons: a dict for a row, a frame for a frame, or else an Arrow table."""
         if is_row(rows):
-            return self._decide_row(rows, reasons)
+            return self._decide_row(self._named(rows), reasons)
         table = pa.Table.from_batches(self._decide(raw, reasons) for raw in raw_batches(rows, self.columns))
-        return table.to_pandas().set_axis(rows.index) if is_frame(rows) else table
+        if not is_frame(rows):
+            return table
+        frame = table.select(["score", "decision"]).to_pandas()
+        for name in table.column_names[2:]:  # pandas' own type for text would turn None into NaN
+            frame[name] = type(frame)(table[name].to_numpy(), dtype=object)
+        return frame.set_axis(rows.index)
 
     def drift(self, rows: Any) -> drift.Drift:
         """How the rows differ from the bundle's traffic. An iterator of tables is read one at a time."""
@@ -69,6 +94,13 @@ class Bundle:
 
         counts = add_tallies(tallies(rows if isinstance(rows, Iterator) else [rows]))
         return drift.compare(self.profile, self.transform.names, counts, n_alerts)
+
+    def _named(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The row, with its values under the model's own names too."""
+        if row.keys() >= self._keys:
+            return row
+        found = find_columns(self.columns, row)
+        return ChainMap({name: row[label] for name, label in found.items()}, cast(dict[str, Any], row))
 
     def _probability(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
         return self.calibration(self.model.margins(numbers, codes))
@@ -107,7 +139,7 @@ class Bundle:
             names = [
                 self.transform.names[feature] for feature in self._top_features(*features)[0] if feature >= 0
             ]
-            decided["reasons"] = {name: row[name] for name in names}
+            decided["reasons"] = {name: json_value(row[name]) for name in names}
         return decided
 
 

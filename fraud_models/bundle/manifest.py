@@ -10,7 +10,7 @@ from fraud_models.errors import InputError
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import MANIFEST, Stage, checksum
 
-FORMAT = 1
+FORMAT = 2  # a reader of format 1 would take the category "NA" for a missing value
 CALIBRATION_FILE, THRESHOLDS_FILE, PROFILE_FILE = "calibration.json", "thresholds.json", "profile.json"
 _SEAL = "manifest_sha256"
 _INCOMING = "incoming"  # a whole bundle inside the one that it is replacing

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fraud_models.data.features.transform import as_column, require_columns
+from fraud_models.data.features.transform import as_column, column_labels
 from fraud_models.errors import InputError
 
 _BATCH_ROWS = 65_536
@@ -24,10 +24,11 @@ def is_frame(rows: Any) -> bool:
     return hasattr(rows, "iloc") and hasattr(rows, "columns")
 
 
-def _require(needed: Sequence[str], present: Sequence[Any]) -> None:
-    require_columns(needed, present)
-    if len(set(present)) < len(present) and (twice := [n for n in needed if present.count(n) > 1]):
+def _labels(needed: Sequence[str], present: Sequence[Any]) -> list[Any]:
+    labels, texts = column_labels(needed, present), [str(label) for label in present]
+    if len(set(texts)) < len(texts) and (twice := [n for n in map(str, labels) if texts.count(n) > 1]):
         raise InputError(f"There are two columns named {twice[0]!r}. Drop one of them.")
+    return labels
 
 
 def raw_batches(rows: Any, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -41,22 +42,19 @@ def raw_batches(rows: Any, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
 
 def _table(rows: Any, names: Sequence[str]) -> pa.Table:
     if isinstance(rows, pa.Table | pa.RecordBatch):
-        _require(names, rows.schema.names)
-        return pa.table(rows.select(names))
+        return pa.table(rows.select(_labels(names, rows.schema.names)))
     if is_frame(rows):
-        labels = [str(label) for label in rows.columns]  # as a file would have saved them
-        _require(names, labels)
-        return pa.table({name: as_column(rows[rows.columns[labels.index(name)]]) for name in names})
+        return pa.table([as_column(rows[label]) for label in _labels(names, list(rows.columns))], list(names))
     if is_row(rows):
         rows = [rows]
     if isinstance(rows, Mapping):
-        _require(names, list(rows))
-        if len(lengths := {len(rows[name]) for name in names}) > 1:
+        labels = _labels(names, list(rows))
+        if len(lengths := {len(rows[label]) for label in labels}) > 1:
             raise InputError(f"The columns must have one length, got {sorted(lengths)}.")
-        return pa.table({name: as_column(rows[name]) for name in names})
+        return pa.table([as_column(rows[label]) for label in labels], list(names))
     if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
-        for keys in {tuple(row) for row in rows}:
-            _require(names, keys)
+        if any(_labels(names, keys) != list(names) for keys in {tuple(row) for row in rows}):
+            rows = [dict(zip(names, map(row.get, _labels(names, list(row))), strict=True)) for row in rows]
         return pa.table({name: as_column([row[name] for row in rows]) for name in names})
     raise InputError(
         f"Rows must be a dict, a list of dicts, a pandas frame or an Arrow table, got {type(rows).__name__}."

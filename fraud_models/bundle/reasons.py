@@ -5,12 +5,18 @@ one, and when a typical row gains it. The first alone would miss causes that cov
 causes that only act together. Without interactions among three or more features, this is the Shapley value.
 """
 
+import math
 from collections.abc import Callable
+from decimal import Decimal
+from enum import Enum
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fraud_models.data.batch import feature_matrix
+from fraud_models.data.features.transform import as_column
 
 N_REASONS = 3
 REASON_COLUMNS = [f"{what}_{rank}" for rank in range(1, N_REASONS + 1) for what in ("reason", "value")]
@@ -50,10 +56,29 @@ def top_features(credit: np.ndarray) -> np.ndarray:
 
 def reason_columns(top: np.ndarray, raw: pa.RecordBatch, names: list[str]) -> list[pa.Array]:
     """REASON_COLUMNS. Raw values become text, since a column mixes those of several features."""
-    cells = pa.concat_arrays([raw[name].cast(pa.large_string()) for name in names])
+    cells = pa.concat_arrays([_as_text(raw[name]) for name in names])
     columns = []
     for feature in top.T:
         columns.append(pa.array(names).take(pa.array(feature, mask=feature < 0)))
         cell = pa.array(feature * len(raw) + np.arange(len(raw)), mask=feature < 0)
         columns.append(cells.take(cell).cast(pa.string()))
     return columns
+
+
+def _as_text(column: pa.Array) -> pa.Array:
+    text = column.cast(pa.large_string())
+    return pc.if_else(pc.is_nan(column), None, text) if pa.types.is_floating(column.type) else text
+
+
+def json_value(value: Any) -> str | float | None:
+    """A raw value as JSON can hold it: None if it is missing, and text where JSON has no such type or number."""
+    if isinstance(value, Enum):
+        return json_value(value.value)
+    if isinstance(value, float | np.floating | Decimal):
+        number = float(value)
+        return number if math.isfinite(number) else None if math.isnan(number) else str(number)
+    if isinstance(value, np.bool_ | np.integer | np.str_) and not isinstance(value, np.timedelta64):
+        return value.item()
+    if value is None or isinstance(value, str | int):
+        return value
+    return None if as_column([value]).null_count else str(value)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fraud_models.bundle.bundle import Bundle, decided_schema
-from fraud_models.data.features.transform import require_columns
+from fraud_models.data.features.transform import column_labels
 from fraud_models.data.sources.output import write_table
 from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
@@ -22,9 +22,9 @@ def columns_to_read(bundle: Bundle, source: Source, output: Location) -> list[st
             f"The output would replace or mix with the input, {source.location}. Put it elsewhere."
         )
     ids = [bundle.id_column] if bundle.id_column else []
-    require_columns(bundle.columns, source.schema.names)
+    columns = column_labels(bundle.columns, source.schema.names)
     source.require(("The model's id", column) for column in ids)
-    return list(dict.fromkeys(ids + bundle.columns))
+    return list(dict.fromkeys(ids + columns))
 
 
 def score_table(bundle: Bundle, source: Source, output: Location, *, reasons: bool = False) -> int:

@@ -40,7 +40,7 @@ def drift(
 
     from fraud_models.bundle.bundle import load_bundle
     from fraud_models.cli.terminal import show
-    from fraud_models.data.features.transform import require_columns
+    from fraud_models.data.features.transform import column_labels
     from fraud_models.data.sources.source import Source
     from fraud_models.errors import InputError
     from fraud_models.storage.location import Location
@@ -48,8 +48,7 @@ def drift(
     if output and (not output.lower().endswith(".json") or Location(output).parent == Location(bundle)):
         raise InputError(f"The output {output} must be a .json file outside the bundle.")
     model, source = load_bundle(bundle), Source.open(table, encoding)
-    require_columns(model.columns, source.schema.names)
-    found = model.drift(source.batches(model.columns))
+    found = model.drift(source.batches(column_labels(model.columns, source.schema.names)))
     if output:
         Location(output).write_json({"drifted": bool(found.flags), **asdict(found)})
     show(f"{'Drift' if found.flags else 'No drift'} found in {found.n_rows:,} rows.", style="bold")

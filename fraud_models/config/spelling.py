@@ -5,6 +5,8 @@ import re
 TRUE_WORDS = ("1", "true", "yes")
 FALSE_WORDS = ("0", "false", "no")
 MISSING_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "?", "\\n")
+# The other texts that pandas reads as missing, in this case only. They hold for features, and not for roles.
+PANDAS_MISSING = ("None", "#NA", "#N/A N/A", "-nan", "-NaN", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN")
 ROW_NUMBERS = ("", "Unnamed: 0", "__index_level_0__")  # the names under which pandas saves them
 
 SECONDS_PER_UNIT = {"milliseconds": 0.001, "seconds": 1, "hours": 3600, "days": 86400}  # for data.time_format

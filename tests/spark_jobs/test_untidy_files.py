@@ -65,6 +65,7 @@ def test_every_habit_at_once_gives_the_tables_of_the_clean_file(prepare, frame):
         lambda t: t.tz_convert("Asia/Kolkata").isoformat(),
     ]
     frame["at"] = [rng.choice(forms)(time) for time in frame["at"]]
+    frame["kind"] = frame.kind.fillna("None")  # among categories, a second word for "missing" would be a name
     frame = frame.astype(object).mask(frame.isna(), rng.choice(["NA", "null", "?", ""], frame.shape))
     roles = {"n": "Order no.", "at": "Zeit, UTC", "y": "詐欺", "cg": "id", "stop": "bloqué"}
     features = ["label", "weight", "split", "a.b, c", "Größe", "сумма", "_key"]

@@ -20,6 +20,8 @@ N_QUANTILES = 1000
 N_DISTINCT_KNOTS = 100
 MAX_CATEGORIES = 1000
 MIN_CATEGORY_ROWS = 5
+# Words for "missing" that may also be names, the likeliest last.
+_POSSIBLE_NAMES = ("?", "n/a", "none", "na")
 RESERVED = ("id", "label", "split", "weight")
 
 
@@ -36,14 +38,16 @@ def fit_transform(
     for name, column in safe_names(sample.schema.names).items():
         values = sample[name]
         kind = kind_of(values, notation, typed=typed)
+        own = [] if name in data.numerical else _names_like_missing(values, notation)
+        present = notation.text(values) if is_text(values.type) else values
+        empty = kind != "nested" and not present.is_null(nan_is_null=True).false_count
         if kind == "nested":
             left_out[name] = f"its type, {values.type}, is neither a number nor a category"
-        elif (notation.text(values) if is_text(values.type) else values).is_null(
-            nan_is_null=True
-        ).false_count == 0:
+        elif empty and not own:
             left_out[name] = "it is empty in the training period"
-        elif name in data.categorical or (kind == "category" and name not in data.numerical):
-            categorical.append(Categorical(name, column, fit_vocabulary(notation.categories(values))))
+        elif empty or name in data.categorical or (kind == "category" and name not in data.numerical):
+            _refuse_rounded_codes(values, name)
+            categorical.append(Categorical(name, column, fit_vocabulary(notation.categories(values, own))))
         elif kind in ("number", "flag") or name in data.numerical:
             numbers = notation.numbers(values, name, flag=kind == "flag")
             numerical.append(Numerical(name, column, *fit_quantiles(numbers)))
@@ -57,6 +61,37 @@ def fit_transform(
         )
     check_n_categories({feature.name: len(feature.vocabulary) for feature in categorical})
     return FeatureTransform(numerical, categorical, notation, tuple(worded_flags)), left_out
+
+
+def _names_like_missing(values: pa.Array, notation: Notation) -> list[str]:
+    """The words for "missing" that are categories here. A column has one way to say that a value is missing.
+
+    That is the empty cell, or a word in `data.missing`, if it has either. Else it is the least likely name.
+    """
+    if not is_text(values.type):
+        return []
+    text = pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
+    counts = pc.value_counts(text).flatten()
+    absent = notation.text(counts[0]).is_null()
+    n_rows = dict(zip(*(part.filter(absent).to_pylist() for part in counts), strict=True))
+    certain = {"", *(word.strip().lower() for word in notation.missing)}
+    spellings = {word.lower() for word in n_rows}
+    if spellings and not spellings & certain:
+        ranks = {word: rank for rank, word in enumerate(_POSSIBLE_NAMES)}
+        certain.add(min(spellings, key=lambda word: (ranks.get(word, -1), word)))
+    return [word for word, n in n_rows.items() if word.lower() not in certain and n >= MIN_CATEGORY_ROWS]
+
+
+def _refuse_rounded_codes(values: pa.Array, name: str) -> None:
+    """The model would learn names that no exact code ever matches."""
+    if pa.types.is_floating(values.type):
+        codes = values.to_numpy(zero_copy_only=False)
+        exact_below = 2.0 ** (np.finfo(codes.dtype).nmant + 1)
+        if len(rounded := codes[np.isfinite(codes) & (np.abs(codes) > exact_below)]):
+            raise InputError(
+                f"Column {name!r} holds codes as floats, and one as long as {rounded[0]:.0f} has lost digits. "
+                "Export the column again as text or as integers, or list it in data.exclude."
+            )
 
 
 def fit_quantiles(values: np.ndarray) -> tuple[list[float], list[float]]:

@@ -15,7 +15,8 @@ _DOTTED_CODE = (
     r"^\d+(\.\d+)*\.\d{1,2}\.\d+(\.\d+)*$|^\d+\.\d+\.\d{1,2}$|^(\d{1,3}\.){3}\d{1,2}$"  # 10.0.0.1, 4.2.0
 )
 _SIGN, _GAP = r"[-+(\x{2212}]?", r"\p{Zs}?"
-_DIGITS = rf"\d(\d|[.,]|{DIGIT_GROUPING})*"
+# One number: whole groups of digits and one decimal mark at most, which "52.37, 4.89" and "1,2,3" are not.
+_DIGITS = rf"\d+(({DIGIT_GROUPING}\d{{3}})*([.,]\d*)?|(,\d\d)*(,\d{{3}})+(\.\d*)?|(\.\d{{3}})+(,\d*)?)"
 _SYMBOL = rf"[A-Z]{{0,2}}\p{{Sc}}{_GAP}"  # $, R$
 _LETTER = r'[\pL\p{Sc}%°/²³)".]'  # of a unit
 # From the most certain to the least. A number, whatever its notation: $1,200 or 83.7%
@@ -68,12 +69,13 @@ def kind_of(column: pa.Array, notation: Notation, *, typed: bool) -> Kind:
         return "category"
     if typed and share(r"\d[.,%]") == 0:
         return "category"
-    # Distinct values count too, so that a filler such as "-" in most rows does not hide the numbers.
+    # Distinct values count too: a filler in most rows, "-" among numbers or "0" among names, decides nothing.
     distinct = pc.unique(text)
     numeric = f"{NUMBER}|{_NUMBER_LIKE}"
     if len(distinct) > _MAX_VERSIONS:
         numeric += f"|(?-i:{_AMOUNT})"
-    return "number" if share(numeric) > 0.5 or share(numeric, distinct) > 0.9 else "category"
+    of_distinct = share(numeric, distinct)
+    return "number" if of_distinct > 0.9 or (of_distinct > 0.5 and share(numeric) > 0.5) else "category"
 
 
 def number_among(column: pa.Array, notation: Notation) -> str | None:

@@ -2,14 +2,15 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fraud_models.config.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, WHOLE_NUMBER
+from fraud_models.config.spelling import FALSE_WORDS, MISSING_WORDS, PANDAS_MISSING, TRUE_WORDS, WHOLE_NUMBER
 from fraud_models.errors import InputError
 
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -36,17 +37,22 @@ def _flags_as_digits(text: pa.Array) -> pa.Array:
 
 @dataclass(frozen=True)
 class Notation:
-    """How a table writes its values as text: the `data` keys of the same names."""
+    """How a table writes its values as text. The first three fields are the `data` keys of those names."""
 
     missing: tuple[str, ...] = ()
     decimal: Literal[".", ","] | None = None
     units: tuple[str, ...] = ()
+    exact_missing: tuple[str, ...] = (
+        PANDAS_MISSING  # saved, so that a model keeps the words it was trained with
+    )
+    fixed: bool = field(default=False, compare=False)  # a bundle's, which no setting can change
 
     def text(self, column: pa.Array) -> pa.Array:
         """Trimmed text, null where a word for "missing" stood."""
         text = pc.utf8_trim_whitespace(column.cast(pa.string()))
         words = pa.array([word.strip().lower() for word in MISSING_WORDS + self.missing])
-        return pc.if_else(pc.is_in(pc.utf8_lower(text), words), None, text)
+        exact = pc.is_in(text, pa.array(self.exact_missing, pa.string()))
+        return pc.if_else(pc.or_(pc.is_in(pc.utf8_lower(text), words), exact), None, text)
 
     def numerals(self, column: pa.Array) -> pa.Array:
         """The text without units and digit grouping, and with a decimal point."""
@@ -88,8 +94,14 @@ class Notation:
         stand_ins = [float(word) for word in self.missing if re.match(NUMBER, word)]
         return np.where(np.isin(values, stand_ins), np.nan, values) if stand_ins else values
 
-    def categories(self, column: pa.Array) -> pa.Array:
-        """Names on which formats agree: 7, 7.0 and "007" are one category, as are true, "Yes" and 1."""
+    def categories(self, column: pa.Array, own: Sequence[str] = ()) -> pa.Array:
+        """Names on which formats agree: 7, 7.0 and "007" are one category, as are true, "Yes" and 1.
+
+        `own` lists the words for "missing" that are names in this column, as NA may be North America.
+        """
+        if own and is_text(column.type):
+            text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+            return pc.if_else(pc.is_in(text, pa.array(own)), text, self.categories(column))
         if pa.types.is_floating(column.type):
             column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
             whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**63))
@@ -101,6 +113,12 @@ class Notation:
 
     def _not_a_number(self, name: str, value: str) -> InputError:
         """Its advice goes by what the present settings leave of the value."""
+        fault = f"Column {name!r} holds numbers, but {value!r} is not one."
+        if self.fixed:
+            return InputError(
+                f"{fault} Write it as in the model's training data, such as 1234{self.decimal or '.'}5, "
+                "or leave it empty if it is missing."
+            )
         rest = replace(self, decimal=None).numerals(pa.array([value]))[0].as_py()
         digits = rf"[-+]?[.,]?\d(?:(?:[\d.,]|{DIGIT_GROUPING})*\d)?[.,]?"
         parts = re.fullmatch(rf"[-+]?([^\d#]*?)\s*{digits}\s*([^\d.,]\D*|)", rest)
@@ -114,7 +132,4 @@ class Notation:
             fix = 'Set data.decimal to "," or "." to say which of the two marks the decimals.'
         else:
             fix = "Correct it, or list it in data.missing if it means that the value is missing."
-        return InputError(
-            f"Column {name!r} holds numbers, but {value!r} is not one. {fix} "
-            "If the column holds codes, list it in data.categorical."
-        )
+        return InputError(f"{fault} {fix} If the column holds codes, list it in data.categorical.")

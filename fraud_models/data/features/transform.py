@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from enum import Enum
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from fraud_models.config.spelling import FALSE_WORDS, TRUE_WORDS
 from fraud_models.data.features.curves import Curve, Curves
-from fraud_models.data.features.parsing import Notation
+from fraud_models.data.features.parsing import NUMBER, Notation
 from fraud_models.errors import InputError, suggestion
 
 TRANSFORM_FILE = "transform.json"
@@ -35,11 +36,43 @@ def require_columns(needed: Collection[str], present: Collection[Any]) -> None:
         )
 
 
+def find_columns(needed: Collection[str], present: Collection[Any]) -> dict[str, Any]:
+    """The label of each needed column that is present, under its own name or with spaces around it.
+
+    Our CSV reader trims names, and those of pandas and of Python do not.
+    """
+    exact, found = {str(label): label for label in present}, {}
+    for name in needed:
+        if name in exact:
+            found[name] = exact[name]
+            continue
+        alike = [text for text in exact if _trimmed(text) == _trimmed(name) and text not in needed]
+        if len(alike) > 1:
+            raise InputError(f"There are two columns named {name!r}, but for spaces. Drop one of them.")
+        if alike:
+            found[name] = exact[alike[0]]
+    return found
+
+
+def column_labels(needed: Collection[str], present: Collection[Any]) -> list[Any]:
+    """What `find_columns` finds, in order. Each must be there."""
+    found = find_columns(needed, present)
+    if len(found) < len(needed):
+        require_columns([name for name in needed if name not in found], set(present) - set(found.values()))
+    return list(found.values())
+
+
+def _trimmed(name: str) -> str:
+    return name.removeprefix("\ufeff").strip()
+
+
 def as_column(values: Sequence[Any]) -> pa.Array:
     """Python's or pandas' values. Those that fit no single Arrow type become text, as in a CSV file."""
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
+        if any(isinstance(value, Enum) for value in values):
+            return as_column([value.value if isinstance(value, Enum) else value for value in values])
         return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
@@ -73,11 +106,11 @@ class Categorical:
         return {name: code for code, name in enumerate(self.vocabulary, FIRST_CODE)}
 
     @cached_property
-    def _names(self) -> pa.Array:
+    def names(self) -> pa.Array:
         return pa.array(self.vocabulary, pa.string())
 
     def apply(self, names: pa.Array) -> np.ndarray:
-        codes = pc.add(pc.index_in(names, self._names), FIRST_CODE).fill_null(OTHER_CODE)
+        codes = pc.add(pc.index_in(names, self.names), FIRST_CODE).fill_null(OTHER_CODE)
         return pc.if_else(names.is_null(), MISSING_CODE, codes).to_numpy().astype(np.int32)
 
 
@@ -145,13 +178,45 @@ class FeatureTransform:
         try:
             if pa.types.is_dictionary(column.type):
                 column = column.dictionary_decode()
+            if pa.types.is_floating(column.type):
+                column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+                self._refuse_altered_codes(feature, column)
             encoded = pc.dictionary_encode(column, null_encoding="encode")
-            names = self.notation.categories(encoded.dictionary)
+            names = self.notation.categories(encoded.dictionary, self._own_words.get(feature.name, ()))
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise InputError(
                 f"Column {feature.name!r} must hold categories, but its type is {column.type}."
             ) from None
         return feature.apply(names)[encoded.indices.to_numpy()]
+
+    @cached_property
+    def _own_words(self) -> dict[str, list[str]]:
+        """For each feature, the words for "missing" that its vocabulary holds, and that are therefore names."""
+        usual = replace(self.notation, missing=())
+        return {
+            feature.name: feature.names.filter(usual.text(feature.names).is_null()).to_pylist()
+            for feature in self.categorical
+        }
+
+    def _refuse_altered_codes(self, feature: Categorical, floats: pa.Array) -> None:
+        """pandas makes floats of a column of digits with a gap. That rounds long codes, and turns 4.10 into 4.1."""
+        if (key := (feature.name, floats.type)) not in self._altered:
+            names = feature.names.filter(pc.match_substring_regex(feature.names, NUMBER))
+            as_floats = names.cast(pa.float64()).cast(floats.type, safe=False)
+            altered = pc.not_equal(self.notation.categories(as_floats), names)
+            self._altered[key] = names.filter(altered), as_floats.filter(altered)
+        names, as_floats = self._altered[key]
+        if len(names) and len(met := pc.index_in(floats, as_floats).drop_null()):
+            raise InputError(
+                f"Column {feature.name!r} holds codes, but it came as floats, which cannot keep one such as "
+                f"{names[met[0].as_py()].as_py()!r}. Give it as text: in pandas, read it with "
+                f"dtype={{{feature.name!r}: str}}."
+            )
+
+    @cached_property
+    def _altered(self) -> dict[tuple[str, pa.DataType], tuple[pa.Array, pa.Array]]:
+        """By feature and type of float: the names that it alters, and their values. Filled as they are met."""
+        return {}
 
     def _number(self, value: Any, name: str) -> float:
         if name in self._worded:
@@ -174,7 +239,8 @@ class FeatureTransform:
             if value is None or (isinstance(value, float) and math.isnan(value)):
                 codes.append(MISSING_CODE)
             elif isinstance(value, str | int):  # Arrow spells integers as Python does, and reads "True"
-                codes.append(known.get(text := str(value), OTHER_CODE))
+                text = value if type(value) is str else str(value.value if isinstance(value, Enum) else value)
+                codes.append(known.get(text, OTHER_CODE))
                 if text not in known:
                     unparsed[i] = text
             else:
@@ -182,7 +248,9 @@ class FeatureTransform:
         if unparsed:
             names = self.notation.categories(pa.array(unparsed.values(), pa.string())).to_pylist()
             for i, name in zip(unparsed, names, strict=True):
-                codes[i] = MISSING_CODE if name is None else self.categorical[i].codes.get(name, OTHER_CODE)
+                feature, text = self.categorical[i], unparsed[i].strip()
+                name = text if text in self._own_words[feature.name] else name
+                codes[i] = MISSING_CODE if name is None else feature.codes.get(name, OTHER_CODE)
         return codes
 
     @cached_property
@@ -203,7 +271,9 @@ class FeatureTransform:
         return self._curves(np.zeros(len(self.numerical), np.float32))
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        saved = asdict(self)
+        del saved["notation"]["fixed"]
+        return saved
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "FeatureTransform":
@@ -211,6 +281,11 @@ class FeatureTransform:
         return FeatureTransform(
             [Numerical(**feature) for feature in saved["numerical"]],
             [Categorical(**feature) for feature in saved["categorical"]],
-            Notation(tuple(notation["missing"]), notation["decimal"], tuple(notation["units"])),
+            Notation(
+                tuple(notation["missing"]),
+                notation["decimal"],
+                tuple(notation["units"]),
+                tuple(notation.get("exact_missing", ())),
+            ),
             tuple(saved.get("worded_flags", ())),
         )

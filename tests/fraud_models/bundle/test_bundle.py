@@ -1,9 +1,14 @@
+import copy
+import json
+import os
+import pickle
 import re
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from enum import Enum
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +16,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from fraud_models import load_bundle
-from fraud_models.errors import InputError
+from fraud_models import InputError, load_bundle
 from tests.fraud_models.bundle.kept import FOLDER, ROWS
 
 ROW = ROWS.to_pylist()[0]
@@ -77,6 +81,7 @@ def test_odd_values_score_alike_alone_and_in_a_table(bundle, name, values):
         row = ROW | {name: value}
         alone, (in_table,) = bundle.decide(row, reasons=True), bundle.decide([row], reasons=True).to_pylist()
         assert 0 < alone["score"] < 1, value
+        assert json.loads(json.dumps(alone, allow_nan=False)) == alone, value
         assert (alone["score"], alone["decision"]) == (in_table["score"], in_table["decision"]), value
         assert list(alone["reasons"]) == [r for i in "123" if (r := in_table[f"reason_{i}"])], value
 
@@ -105,7 +110,10 @@ def test_faults_name_the_column(bundle, form):
     without = {name: value for name, value in ROW.items() if name != "ip_risk"}
     for row, message in [
         (without | {"IP risk": 1}, "needs the column 'ip_risk'.*Did you mean 'IP risk'"),
-        (ROW | {"amount": "twelve"}, "'amount' holds numbers, but 'twelve'"),
+        (
+            ROW | {"amount": "twelve"},
+            "'amount' holds numbers, but 'twelve' is not one. Write it as(?!.*data\\.[a-z])",
+        ),
         (ROW | {"amount": pd.Timestamp(0)}, "'amount' must hold numbers"),
         (ROW | {"channel": {"a": 1}}, "'channel' must hold categories"),
     ]:
@@ -143,3 +151,61 @@ def test_the_readme_scores_in_five_lines_without_any_engine(tmp_path):
     assert done.returncode == 0, done.stderr
     assert f"{ROWS['trees_score'][0].as_py():.6f}" in done.stdout
     assert done.stdout.endswith("set()\n")
+
+
+@pytest.mark.parametrize("mixin", [str, None])
+def test_an_enum_counts_as_its_value(bundle, mixin):
+    channel = Enum("Channel", {name.upper(): name for name in ("web", "app")}, type=mixin)
+    flag = Enum("Flag", {"ON": 1}, type=int)
+    for member in channel:
+        row = ROW | {"channel": member, "new_device": flag.ON}
+        plain = ROW | {"channel": member.value, "new_device": 1}
+        assert bundle.transform.apply_row(row)[1].tolist() == bundle.transform.apply_row(plain)[1].tolist()
+        assert bundle.decide(row, reasons=True) == bundle.decide(plain, reasons=True)
+        for form in (list, pd.DataFrame):
+            assert bundle.score(form([row, row | {"channel": 5}]))[0] == bundle.score([plain, plain])[0]
+
+
+def test_spaces_around_a_name_make_no_difference(bundle):
+    spaced = ROWS.rename_columns({"amount": " amount ", "channel": "\ufeffchannel"})
+    for rows in (spaced, spaced.to_pandas(), spaced.to_pylist(), spaced.to_pydict()):
+        np.testing.assert_array_equal(bundle.score(rows), bundle.score(ROWS))
+    assert bundle.decide(spaced.to_pylist()[0], reasons=True) == bundle.decide(ROW, reasons=True)
+    with pytest.raises(InputError, match="two columns named 'amount'"):
+        bundle.score(spaced.append_column("amount ", ROWS["amount"]))
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_decides_as_its_original(bundle, clone):
+    assert clone(bundle).decide(ROWS, reasons=True) == bundle.decide(ROWS, reasons=True)
+
+
+def test_a_frames_reasons_are_json(bundle):
+    frame = ROWS.to_pandas().astype({"ip_risk": "float16"}).assign(amount=np.nan)
+    decided = bundle.decide(frame, reasons=True).to_dict("records")
+    arrow = pa.table({name: frame[name].to_numpy() for name in bundle.columns})
+    assert json.loads(json.dumps(decided, allow_nan=False)) == bundle.decide(arrow, reasons=True).to_pylist()
+
+
+def test_telemetry_is_off_before_the_runtime_is_imported():
+    code = f"""
+import os, sys
+def stop_if_on(event, arguments):
+    if event == "import" and arguments[0] == "onnxruntime" and os.environ.get("ORT_DISABLE_TELEMETRY") != "1":
+        os._exit(3)
+sys.addaudithook(stop_if_on)
+from fraud_models import load_bundle
+load_bundle({str(FOLDER / "network")!r})
+print("onnxruntime" in sys.modules)
+"""
+    bare = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    done = subprocess.run([sys.executable, "-c", code], env=bare, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
+
+
+def test_a_caller_who_imported_the_runtime_first_is_told():
+    """The runtime itself starts with telemetry off, so that this test sends nothing."""
+    code = "import os, onnxruntime; del os.environ['ORT_DISABLE_TELEMETRY']; import fraud_models"
+    quiet = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
+    done = subprocess.run([sys.executable, "-c", code], env=quiet, capture_output=True, text=True)
+    assert "set ORT_DISABLE_TELEMETRY=1" in done.stderr

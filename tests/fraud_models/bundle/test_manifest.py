@@ -44,8 +44,8 @@ def test_an_edited_manifest_is_damaged(copy, edit):
 
 
 def test_a_later_format_asks_for_an_upgrade(copy):
-    (copy / "manifest.json").write_text('{"bundle_format": 2}')
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    (copy / "manifest.json").write_text('{"bundle_format": 3}')
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         load_bundle(copy)
 
 

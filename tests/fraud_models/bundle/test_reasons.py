@@ -1,8 +1,12 @@
+import json
+from datetime import date
+from decimal import Decimal
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 
-from fraud_models.bundle.reasons import contributions, top_features
+from fraud_models.bundle.reasons import contributions, json_value, top_features
 from tests.fraud_models.bundle.kept import ROWS
 
 
@@ -39,3 +43,10 @@ def test_reasons_come_with_their_raw_values(bundle):
         for rank in "123":
             name = row[f"reason_{rank}"]
             assert row[f"value_{rank}"] == (name and ROWS[name][i].cast("string").as_py())
+
+
+def test_raw_values_become_what_json_can_hold():
+    missing = [None, np.nan, np.float32("nan"), Decimal("nan"), pd.NA, pd.NaT]
+    others = [-np.inf, np.float16(2.5), np.int8(3), np.True_, Decimal("1.5"), np.str_("a"), date(2024, 5, 1)]
+    assert list(map(json_value, missing)) == [None] * 6
+    assert json.dumps(list(map(json_value, others))) == '["-inf", 2.5, 3, true, 1.5, "a", "2024-05-01"]'

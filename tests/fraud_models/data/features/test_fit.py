@@ -280,3 +280,79 @@ def test_the_notation_settings_hold_for_flags_too():
 
 def test_many_versions_with_a_name_after_them_are_categories():
     assert fit([f"iOS {n // 10}.{n % 10} Simulator" for n in range(150)], typed=False).categorical
+
+
+@pytest.mark.parametrize(
+    ("spellings", "settings", "own"),
+    [
+        (["NA"], {}, []),
+        (["None"], {}, []),
+        (["null", "NULL"], {}, []),
+        (["NA", None], {}, ["NA"]),
+        (["None", " "], {}, ["None"]),
+        (["NA", "null", ""], {}, ["NA", "null"]),
+        (["NA", "\\N"], {}, ["NA"]),
+        (["NA", None], {"missing": ["na"]}, []),
+    ],
+)
+def test_a_word_for_missing_is_a_category_where_the_column_has_another(spellings, settings, own):
+    transform = fit(["EU", *spellings] * 5, typed=False, **settings)
+    transform = FeatureTransform.from_json(json.loads(json.dumps(transform.to_json())))
+    assert transform.categorical[0].vocabulary == ["EU", *own]
+    for value in [*spellings, *(f" {word} " for word in own), "n/a", "None", None]:
+        expected = transform.categorical[0].codes.get((value or "").strip(), MISSING_CODE)
+        assert codes(transform, [value]) == [expected] == transform.apply_row({"x": value})[1][0].tolist()
+
+
+def test_a_column_of_na_and_empty_cells_is_not_empty():
+    assert codes(fit(["NA", None] * 5, typed=False), ["NA", None]) == [2, MISSING_CODE]
+
+
+def test_every_word_for_missing_is_missing_among_numbers():
+    assert fit(["1.5", "2", *["NA", "None", ""] * 5], typed=False).numerical == fit([1.5, 2]).numerical
+
+
+def test_a_transform_saved_without_pandas_words_reads_none_as_it_did():
+    saved = fit(["a"] * 5).to_json()
+    del saved["notation"]["exact_missing"]
+    assert codes(FeatureTransform.from_json(saved), ["None", "NA"]) == [OTHER_CODE, MISSING_CODE]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        *(
+            [place.format(n) for n in range(100, 300)]
+            for place in ("51.{}2, 7.4653", "51.{}2,7.46", "5.{} 7.4")
+        ),
+        ["1,2,3", "2,5,8", "4,4,1"],
+        ["0"] * 50 + ["gold", "silver", "bronze"],
+        ["-1"] * 50 + ["gold"],
+    ],
+)
+def test_places_lists_and_names_with_a_numeric_filler_are_categories(texts):
+    assert fit(texts, typed=False).categorical
+    assert number_among(pa.array(texts), Notation()) is None
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"), [(str(2**61 + 3), "float64"), (str(2**25 + 1), "float32"), ("4.10", "float64")]
+)
+def test_a_code_that_floats_have_altered_is_refused(code, kind):
+    transform = fit([code, "12"] * 5, typed=False, categorical=["x"])
+    assert codes(transform, np.array([12, 13], kind)) == [2, OTHER_CODE]
+    with pytest.raises(InputError, match=f"'x' holds codes.*{code}.*dtype"):
+        codes(transform, np.array([12, float(code)], kind))
+    with pytest.raises(InputError, match="'x' holds codes"):
+        transform.apply_row({"x": np.dtype(kind).type(code)})
+
+
+def test_codes_that_were_rounded_before_training_are_refused():
+    with pytest.raises(InputError, match=r"'x'.*lost digits.*data\.exclude"):
+        fit([2.0**61, 5.0, None], categorical=["x"])
+
+
+def test_half_floats_are_numbers_or_codes():
+    half = np.array([0.5, 3, np.nan] * 5, np.float16)
+    assert fit(half).numerical == fit(half.astype(float)).numerical
+    assert codes(fit(half, categorical=["x"]), half[:3]) == [2, 3, MISSING_CODE]
