@@ -8,8 +8,14 @@ import socket
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import average_precision_score
 
+from fraud_models.config.load import load_config
 from fraud_models.config.models import PAPER_MODELS
+from fraud_models.data.tables.rows import read_columns
+from fraud_models.data.tables.tables import Tables
+from fraud_models.learners.plan import Plan
+from fraud_models.learners.scores import read_scores, scored_rows
 from tests.end_to_end.watching import watch
 from tests.support import ROLES, configure, simulated, tabfraud
 
@@ -21,7 +27,8 @@ def folder(tmp_path_factory):
     rows = simulated(n_rows=1500, n_features=5, fraud_rate=0.15, block_rate=0.1, cg_rate=0.4)
     pq.write_table(rows.drop_columns("true_fraud"), folder / "traffic.parquet")
     cut_down = {"seeds": 1, "search": {"trials": 3}, "pretrain": {"epochs": 1}, "finetune": {"epochs": 1}}
-    configure(folder, ROLES, preset="paper", resources={"cpus": 2, "workers": 2}, **cut_down)
+    # Most trials of the paper's space cannot split so few rows. This seed's second trial can.
+    configure(folder, ROLES, preset="paper", seed=28, resources={"cpus": 2, "workers": 2}, **cut_down)
     return folder
 
 
@@ -71,9 +78,23 @@ def test_all_nine_rows_of_table_2_run(folder, finished_run):
     results = json.loads((folder / "run/results.json").read_text())
     assert [model["name"] for model in results["models"]] == list(PAPER_MODELS)
     assert len(results["models"]) == 9
-    assert all(0 < model["test_ap"] <= 1 for model in results["models"])
     assert results["selection"]["method"] == "paper"
     assert finished_run.printed.endswith(f"Report: {folder}/run/report.html\n")
+
+
+def test_each_ap_is_that_of_the_models_scores_on_the_sources_labels(folder, finished_run):
+    config = load_config(str(folder / "run.yaml"))
+    plan = Plan.of(config, Tables.open(config))
+    ids = read_columns(plan.tables, scored_rows(plan.tables)["test"], ["id"])["id"].to_pylist()
+    label = pd.read_parquet(folder / "traffic.parquet").set_index("txn").is_fraud[ids].astype(int)
+    expected = {
+        fit.model: average_precision_score(label, read_scores(fit.work.stage(plan.tables), "test"))
+        for fit in plan.fits
+    }
+    results = json.loads((folder / "run/results.json").read_text())
+    assert {model["name"]: model["test_ap"] for model in results["models"]} == pytest.approx(expected)
+    # After one epoch on a few hundred rows, a network need not beat guessing. The trees must.
+    assert min(ap for name, ap in expected.items() if name.startswith("lgbm")) > 2 * label.mean()
 
 
 def test_a_finished_run_starts_no_engine_and_its_model_scores_new_rows(folder, finished_run):

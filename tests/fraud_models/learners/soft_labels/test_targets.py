@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pytest
 
 from fraud_models.data.tables.rows import Rows, Subset, read_columns
 from fraud_models.learners.plan import Plan
+from fraud_models.learners.soft_labels.imputer import Imputer
 from fraud_models.learners.soft_labels.targets import KNOWN_WEIGHT, impute
 from fraud_models.learners.work import Imputing, Search
 from fraud_models.storage.location import Location
@@ -64,9 +66,16 @@ def test_a_studys_dropped_labels_are_not_used(finished, tables, traffic):
 
 
 def test_a_large_table_is_sampled(finished, tables, traffic, monkeypatch):
-    monkeypatch.setattr("fraud_models.learners.soft_labels.targets.MAX_CELLS", 3 * 10 * 2000)
+    max_cells = 3 * 10 * 2000
+    monkeypatch.setattr("fraud_models.learners.soft_labels.targets.MAX_CELLS", max_cells)
+    monkeypatch.setattr(Imputer, "fit", fit := Mock(wraps=Imputer.fit))
     (work,) = finished.work(Imputing)
-    check(targets(tables, work, traffic))
+    rows = targets(tables, work, traffic)
+    check(rows)
+    sample, _ = fit.call_args.args
+    assert sample.features.size <= max_cells < len(rows) * sample.features.shape[1]
+    assert np.sum(1 / sample.share) == pytest.approx(len(rows), rel=0.1)
+    assert np.sum(sample.label == 1) == np.sum(rows.is_fraud == 1)  # genuine rows are thinned first
 
 
 def test_an_allowed_row_with_no_label_is_not_guessed(build, traffic, tmp_path):
