@@ -1,7 +1,8 @@
 """Builds the tables of a backtest or, with --as-of, adds the new days to those of the daily updates."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from datetime import date
 from typing import Any
 
@@ -9,7 +10,8 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from fraud_models.config.schema import Config, Data
-from fraud_models.data.checks.finding import warn_of_failed
+from fraud_models.data.checks.finding import Finding, stop_if_wrong, warn_of_failed
+from fraud_models.data.checks.heavy_rows import Heaviest
 from fraud_models.data.erased import Erased
 from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.data.selection.weights import Selection
@@ -52,9 +54,10 @@ def _build(spark: SparkSession, load: Load, scratch: Location) -> None:
     meter.advance()
 
     if load.since:
+        first_findings = None
         files = {name: stage.read(name) for name in (TRANSFORM_FILE, SELECTION_FILE)}
     else:
-        files, fitted = _fit_on_first_days(events, load, facts["features"], first, end)
+        files, fitted, first_findings = _fit_on_first_days(events, load, facts["features"], first, end)
         facts |= fitted
     transform = FeatureTransform.from_json(json.loads(files[TRANSFORM_FILE]))
     selection = Selection.from_json(json.loads(files[SELECTION_FILE]))
@@ -64,7 +67,12 @@ def _build(spark: SparkSession, load: Load, scratch: Location) -> None:
     days = sorted({group["split"] for group in census.groups})
     selections = {day: selection.for_period(*census.tallies(day)) for day in days}
     encoder = Encoder(data, facts["features"], transform, selections)
-    encoder.check_numbers(events)
+    weighed = encoder.check_numbers(events)
+    findings = first_findings(weighed) if first_findings else []
+    skipped = {day.isoformat() for day in config.daily.skip}
+    findings += census.weight_findings(data, [day for day in days if day not in skipped], weighed)
+    stop_if_wrong(findings)  # before any write, so that the stored days stay as they are
+    warn_of_failed(findings)
     meter.advance()
 
     # Stored days that the source no longer holds stay as they are.
@@ -126,7 +134,7 @@ def _read_events(
 
 def _fit_on_first_days(
     events: DataFrame, load: Load, features: list[str], first: date | None, end: date
-) -> tuple[dict[str, bytes], dict[str, Any]]:
+) -> tuple[dict[str, bytes], dict[str, Any], Callable[[list[Heaviest]], list[Finding]]]:
     """The transform and the selection model know only what had arrived by the first scored day."""
     config = load.config
     start = config.daily.start or (first or end) + (config.daily.window + config.lag - 1) * DAY
@@ -139,30 +147,39 @@ def _fit_on_first_days(
         "split", F.lit("train")
     )
     census = Census.take(known, config)
+    census.refuse_frauds_alone(config.data)
     if not (census.count(label=0) and census.count(label=1)):
         raise InputError(
             f"By {start}, no fraud or no genuine row has its label. Set a later daily.start, and check "
             "data.label_delay: a label counts only if it is known when that delay has passed."
         )
     census.refuse_empty_cg(config)
-    census.refuse_unlogged_decision(config)
     known = with_table(known, all_cg=census.all_cg)
     sample = Sample.draw(known, census, config.data, features, typed=load.inputs.traffic.format != "csv")
     selection = sample.selection(census, config)
-    warn_of_failed(sample.findings(config))
+
+    def findings(weighed: list[Heaviest]) -> list[Finding]:
+        last = (start - config.lag * DAY).isoformat()
+        of_first_days = [replace(part, split="train") for part in weighed if part.split <= last]
+        return sample.findings(config) + census.findings(config.data, ["train"], of_first_days)
+
     fair = {"table": "cg"} if census.count(table="cg", label=1) and census.count(table="cg", label=0) else {}
     n_frauds, n_genuine = (census.count(label=label, **fair) for label in (1, 0))
-    return {
-        TRANSFORM_FILE: to_json(sample.transform.to_json()),
-        SELECTION_FILE: to_json(asdict(selection)),
-    }, {
-        "start": start.isoformat(),
-        "all_cg": census.all_cg,
-        "first_counts": census.by_table(["train"]),
-        "selection": {"method": selection.method, "cg_rate": selection.cg_rate},
-        "fraud_rate": n_frauds / (n_frauds + n_genuine),
-        "missing": sample.missing_shares(),
-    }
+    return (
+        {
+            TRANSFORM_FILE: to_json(sample.transform.to_json()),
+            SELECTION_FILE: to_json(asdict(selection)),
+        },
+        {
+            "start": start.isoformat(),
+            "all_cg": census.all_cg,
+            "first_counts": census.by_table(["train"]),
+            "selection": {"method": selection.method, "cg_rate": selection.cg_rate},
+            "fraud_rate": n_frauds / (n_frauds + n_genuine),
+            "missing": sample.missing_shares(),
+        },
+        findings,
+    )
 
 
 def main(config: Config, as_of: date | None) -> None:

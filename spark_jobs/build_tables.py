@@ -17,7 +17,7 @@ from fraud_models.data.checks.counts import (
     check_test_labels,
     check_weights,
 )
-from fraud_models.data.checks.finding import Finding, warn_of_failed
+from fraud_models.data.checks.finding import Finding, stop_if_wrong, warn_of_failed
 from fraud_models.data.erased import Erased
 from fraud_models.data.features.transform import TRANSFORM_FILE
 from fraud_models.data.selection.weights import Selection
@@ -26,6 +26,7 @@ from fraud_models.data.tables import rows
 from fraud_models.data.tables.populations import evaluation_rows
 from fraud_models.data.tables.tables import (
     FORMAT,
+    SPLITS,
     Tables,
     settings_fingerprint,
     tables_are_current,
@@ -66,12 +67,16 @@ def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Locatio
     # The Control Group's rate may have changed since training. Test rows fit nothing, so they take validation's.
     later = selection.for_period(*census.tallies("valid"))
     encoder = Encoder(data, features, transform, {"train": selection, "valid": later, "test": later})
-    encoder.check_numbers(events)
-    meter.advance()
-
     with ThreadPoolExecutor(1) as pool:
         checking = pool.submit(sample.findings, config)
-        table_versions, findings = write_tables(events, encoder, census, stage.folder), checking.result()
+        weighed, findings = encoder.check_numbers(events), checking.result()
+    findings += census.findings(data, ("train", "valid"), weighed) + census.weight_findings(
+        data, SPLITS, weighed
+    )
+    stop_if_wrong(findings)  # before any write, so that an earlier run's tables stay as they are
+    meter.advance()
+
+    table_versions = write_tables(events, encoder, census, stage.folder)
     meter.advance()
 
     facts |= {
@@ -117,8 +122,9 @@ def _check_tables(
     n_repeated = tables.manifest["repeated"]
     repeats = check_ids(n_repeated) if has_id else check_copies(n_repeated, census.count())
     findings = [repeats, check_frauds(*n_frauds), weights_check]
-    if census.all_cg:
-        findings.append(check_test_labels(census.count(split="test", table="unlabelled", _mature=True)))
+    if census.all_cg or (census.count(table="cg") and later.method != "logged"):
+        in_cg = {} if census.all_cg else {"_cg": True}
+        findings.append(check_test_labels(census.count(split="test", label=None, _mature=True, **in_cg)))
     return findings, {"rows": n_train, "exact": exact, **asdict(weights)}
 
 

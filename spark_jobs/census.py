@@ -1,4 +1,4 @@
-"""Counts of events, from one pass, and the refusals that follow from them."""
+"""Counts of events, from one pass, and the refusals and findings that follow from them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,19 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from fraud_models.config.schema import Config
+from fraud_models.config.schema import Config, Data
+from fraud_models.data.checks.finding import Finding
+from fraud_models.data.checks.heavy_rows import Heaviest, check_heavy_rows
+from fraud_models.data.checks.labelling import (
+    SAY_UNLISTED,
+    check_cg_decisions,
+    check_cg_labels,
+    check_outcomes,
+    period,
+)
 from fraud_models.data.selection.weights import Tally
 from fraud_models.data.tables.tables import SPLITS, TABLES
 from fraud_models.errors import InputError
-
-_PERIODS = {"train": "training", "valid": "validation", "test": "test"}
 
 
 @dataclass(frozen=True)
@@ -61,17 +68,18 @@ class Census:
     def refuse_unusable(self, config: Config, split_described: str) -> None:
         data = config.data
         has_cg = bool(data.control_group)
+        where = " in the Control Group" if has_cg else ""
+        self.refuse_frauds_alone(data)
         self.refuse_empty_cg(config)
         fix = "Move split.valid_from and split.test_from" if data.time else "Give more labelled rows"
-        for split, period in _PERIODS.items():
+        for split in SPLITS:
             for label, kind in ((1, "fraud"), (0, "genuine row")):
                 if not self.count(split=split, label=label, **({"table": "cg"} if has_cg else {})):
                     raise InputError(
-                        f"The {period} split has no {kind}{' in the Control Group' if has_cg else ''} among its "
+                        f"{period(split).capitalize()} has no {kind}{where} among its "
                         f"{self.count(split=split):,} rows ({split_described}). {fix}, so that every split has "
                         "frauds and genuine rows, and check that the label's values are declared."
                     )
-        self.refuse_unlogged_decision(config)
 
     def refuse_empty_cg(self, config: Config) -> None:
         if config.data.control_group and not self.count(table="cg"):
@@ -80,12 +88,31 @@ class Census:
                 "If there is no Control Group, remove that key."
             )
 
-    def refuse_unlogged_decision(self, config: Config) -> None:
-        data, (allowed, blocked) = config.data, self.tallies("train")
-        expected = blocked.rows * allowed.cg / max(allowed.rows, 1)
-        if data.control_group and not data.label_probability and blocked.cg == 0 and expected >= 10:
-            raise InputError(
-                f"data.blocked column {data.blocked!r} is true for no labelled Control Group row, where about "
-                f"{expected:.0f} were expected. For those rows it must say what the decision would have been. "
-                "If that was not logged, move the column to data.exclude."
-            )
+    def findings(self, data: Data, learned: Sequence[str], weighed: Sequence[Heaviest]) -> list[Finding]:
+        """Of the labels in the splits that are `learned` from. Selection is fitted on the first of them."""
+        findings, (allowed, blocked) = [], self.tallies(learned[0])
+        # A logged probability may say that even a row of the Control Group is not sure of a label.
+        weight = sum(part.total for part in weighed if part.split in learned)
+        n_rows = sum(self.count(split=split, _mature=True) for split in learned)
+        if data.control_group and abs(weight - n_rows) > 0.1 * n_rows:
+            cg = partial(self.count, _cg=True, _mature=True)
+            counts = {split: (cg(split=split), cg(split=split, label=None)) for split in learned}
+            findings.append(check_cg_labels(counts, data))
+        if data.control_group and data.blocked and not data.label_probability:
+            findings.append(check_cg_decisions(allowed, blocked, data))
+        if data.outcomes and not (data.outcomes.unlisted or data.control_group or data.label_probability):
+            n_frauds, n_genuine = (self.count(split=learned[0], label=label) for label in (1, 0))
+            findings.append(check_outcomes(n_frauds=n_frauds, n_genuine=n_genuine, n_allowed=allowed.rows))
+        return findings
+
+    def weight_findings(
+        self, data: Data, splits: Sequence[str], weighed: Sequence[Heaviest]
+    ) -> list[Finding]:
+        if not data.label_probability or data.max_weight:
+            return []
+        tallies = {split: sum(self.tallies(split), Tally()) for split in splits}
+        return [check_heavy_rows(weighed, tallies, data.label_probability)]
+
+    def refuse_frauds_alone(self, data: Data) -> None:
+        if data.outcomes and not data.unlisted_is_genuine and self.count(label=1) and not self.count(label=0):
+            raise InputError(f"No row is known to be genuine. {SAY_UNLISTED}")

@@ -1,7 +1,7 @@
 """Applies the transform and the weights on the executors."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ from pyspark.sql.types import DoubleType, FloatType, IntegerType, StringType, St
 
 from fraud_models.config.schema import Data
 from fraud_models.data.batch import feature_matrix
+from fraud_models.data.checks.heavy_rows import Heaviest
 from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.data.selection.weights import Events, Selection
 from fraud_models.errors import InputError
@@ -28,8 +29,11 @@ class Encoder:
     transform: FeatureTransform
     selections: dict[str, Selection]  # by split
 
-    def check_numbers(self, events: DataFrame) -> None:
-        """Reads every number that could be at fault, so that no table is written before a refusal."""
+    def check_numbers(self, events: DataFrame) -> list[Heaviest]:
+        """Reads every number that could be at fault, so that no table is written before a refusal.
+
+        Where the probability of a label is logged, the same pass returns the heaviest rows.
+        """
         numerical = {feature.name for feature in self.transform.numerical}
         columns = {raw_column(i): name for i, name in enumerate(self.features) if name in numerical}
         columns = {
@@ -42,12 +46,20 @@ class Encoder:
             for batch in batches:
                 for column, name in columns.items():
                     values = self.transform.raw_numbers(batch[column], name)
-                    if column == "_logged":
-                        _check_probabilities(values[batch["label"].is_valid().to_numpy(False)], name)
-            yield from ()
+                    if column == "_logged" and (labelled := batch["label"].is_valid()).true_count:
+                        probabilities = values[labelled.to_numpy(False)]
+                        _check_probabilities(probabilities, name)
+                        found = Heaviest.among(batch.filter(labelled), self._capped(1 / probabilities))
+                        yield pa.RecordBatch.from_pylist(list(map(asdict, found)))
 
-        if columns:
-            events.select("label", *columns).mapInArrow(check, "nothing int").count()
+        if not columns:
+            return []
+        schema = "split string, label long, id string, weight double, total double"
+        found = events.select("split", "label", "id", *columns).mapInArrow(check, schema)
+        return [Heaviest(*row) for row in found.collect()]
+
+    def _capped(self, weights: np.ndarray) -> np.ndarray:
+        return np.minimum(weights, self.data.max_weight or np.inf)
 
     def encode(self, events: DataFrame) -> DataFrame:
         carried = [events.schema[column] for column in _CARRIED if column in events.columns]
@@ -80,7 +92,9 @@ class Encoder:
             key, blocked = (events[column].to_numpy(zero_copy_only=False) for column in ("_key", "_blocked"))
             matrix = feature_matrix(numbers, codes)
             selection = self.selections[events["split"][0].as_py()]  # a partition holds one split
-            made["weight"] = selection.weights(Events(matrix, key, blocked, made.get("_logged")))
+            made["weight"] = self._capped(
+                selection.weights(Events(matrix, key, blocked, made.get("_logged")))
+            )
         columns = [pa.array(made[name], from_pandas=True) if name in made else events[name] for name in names]
         return pa.record_batch(columns, names=names)
 

@@ -14,6 +14,7 @@ from fraud_models.errors import InputError
 from spark_jobs.read import named
 from spark_jobs.roles import (
     check_roles,
+    decision_role,
     flag_role,
     id_role,
     label_role,
@@ -59,7 +60,7 @@ def to_events(
     if data.control_group:
         roles["_cg"] = flag_role("data.control_group", data.control_group)
     if data.blocked:
-        roles["_blocked"] = flag_role("data.blocked", data.blocked)
+        roles["_blocked"] = decision_role(data, data.blocked)
     if data.as_of:  # later rows must change nothing, not even by being wrong
         traffic = traffic.where((roles["_time"].value <= data.as_of) | roles["_time"].value.isNull())
     if since:

@@ -12,6 +12,7 @@ from fraud_models.config.schema import Config, Data
 from fraud_models.data.batch import feature_matrix, missing_shares
 from fraud_models.data.checks.features import check_codes, check_leaks, check_random_cg
 from fraud_models.data.checks.finding import Finding
+from fraud_models.data.checks.hindsight import check_hindsight, sides_of_decision
 from fraud_models.data.features.fit import fit_transform
 from fraud_models.data.features.kinds import number_among
 from fraud_models.data.features.transform import FeatureTransform
@@ -120,15 +121,26 @@ class Sample:
             method, allowed=allowed, blocked=blocked, draw=draw, n_numbers=n_numbers, seed=config.seed
         )
 
+    def _contrast(
+        self, ones: np.ndarray, others: np.ndarray, data: Data
+    ) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray, np.ndarray]:
+        """Of two sets of rows: the features that nobody vouches for, which rows are `ones`, weights and keys.
+
+        Each set is capped on its own, so a rare one stays whole; the weights restore the proportion.
+        """
+        rows = np.concatenate([np.flatnonzero(side)[:_CHECKED_ROWS] for side in (ones, others)])
+        weight = np.maximum(np.where(ones[rows], ones.sum(), others.sum()) / _CHECKED_ROWS, 1)
+        features = {k: v for k, v in self._transformed(rows).items() if k not in data.known_in_advance}
+        return features, ones[rows], weight, self._column("_key")[rows]
+
     def findings(self, config: Config) -> list[Finding]:
         label, in_cg = self._column("label"), self._column("_table") == "cg"
-        frauds, genuine = np.flatnonzero(label == 1), np.flatnonzero(label == 0)
-        # Each class is capped on its own, so rare frauds all stay; the weights restore the proportion.
-        rows = np.concatenate([frauds[:_CHECKED_ROWS], genuine[:_CHECKED_ROWS]])
-        weight = np.where(
-            label[rows] == 1, max(len(frauds) / _CHECKED_ROWS, 1), max(len(genuine) / _CHECKED_ROWS, 1)
-        )
-        findings = [check_leaks(self._transformed(rows), label[rows], weight, self._column("_key")[rows])]
+        blocked = self._column("_blocked") if config.data.blocked else None
+        sides = sides_of_decision(blocked=blocked, labelled=~np.isnan(label), in_cg=in_cg)
+        findings = [
+            check_leaks(*self._contrast(label == 1, label == 0, config.data)),
+            check_hindsight(*self._contrast(*sides, config.data), logged=blocked is not None),
+        ]
         if config.data.control_group and not config.data.label_probability:
             rows = np.concatenate([np.flatnonzero(side)[:_CHECKED_ROWS] for side in (in_cg, ~in_cg)])
             columns = {repr(name): values for name, values in self._transformed(rows).items()}

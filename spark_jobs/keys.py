@@ -4,7 +4,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from fraud_models.config.schema import Data
-from fraud_models.config.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS
+from fraud_models.config.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, duplicate_ids
 from fraud_models.errors import InputError
 
 
@@ -14,10 +14,7 @@ def repeated_ids(events: DataFrame, data: Data) -> int:
     repeats = events.groupBy("id").count().where(F.col("count") > 1)
     n_repeated, example = repeats.agg(F.count("*"), F.min("id")).collect()[0]
     if n_repeated and data.duplicate_ids == "refuse":
-        raise InputError(
-            f"data.id column {data.id!r} has {n_repeated:,} duplicate ids, such as {example!r}. If it names a "
-            "customer or a card, make it data.entity. To keep every row as it is, set data.duplicate_ids: keep."
-        )
+        raise InputError(duplicate_ids(data.id, f"{n_repeated:,}", example))
     return n_repeated
 
 

@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from fraud_models.config.schema import Data
 from spark_jobs.roles import (
+    Role,
     check_roles,
     id_role,
     label_role,
@@ -21,18 +22,24 @@ def with_outcomes(
     """Each event's label is its latest outcome known at `as_of`, and by its own `known_by`. In a tie, fraud wins."""
     assert data.id
     assert data.outcomes
-    label = label_role(data)
+    label = label_role(data) if data.label else Role(F.lit(1), F.lit(None).cast("string"), "")
     known_at = time_role(outcomes, "data.outcomes.known_at", data.outcomes.known_at, data.time_format)
-    # An open case has neither a label nor a time.
-    says_something = label.value.isNotNull() | label.fault.isNotNull()
-    outcomes = outcomes.where(F.coalesce(known_at.value <= as_of, says_something))
-    check_roles(outcomes, [label, known_at])
+    # An open case has neither a label nor a time. It keeps its event unknown until any other outcome is known.
+    is_open = known_at.value.isNull() & label.value.isNull() & label.fault.isNull()
+    outcomes = outcomes.where(F.coalesce(known_at.value <= as_of, F.lit(True)))
+    check_roles(outcomes.where(~is_open), [label, known_at])
+    at = F.coalesce(known_at.value, F.lit("0001-01-01").cast("timestamp"))
     gathered = outcomes.groupBy(normal_text(id_role(outcomes, data.id).value).alias("_outcome_id")).agg(
-        F.collect_list(F.struct(known_at.value.alias("at"), label.value.alias("label"))).alias("_outcomes")
+        F.collect_list(F.struct(at.alias("at"), label.value.alias("label"))).alias("_outcomes")
     )
     known = F.filter("_outcomes", lambda outcome: outcome["at"] <= (as_of if known_by is None else known_by))
+    latest = F.array_max(known)
+    value = latest["label"]
+    if data.unlisted_is_genuine:  # `with_maturity` takes this back from rows whose chargeback may still come
+        was_paid = F.col("_cg") | ~F.col("_blocked")
+        value = F.when(was_paid, F.when(latest.isNull(), 0).otherwise(value))
     joined = events.join(gathered, normal_text(F.col("id")) == F.col("_outcome_id"), "left")
-    return joined.withColumn("label", F.array_max(known)["label"]).drop("_outcome_id", "_outcomes")
+    return joined.withColumn("label", value).drop("_outcome_id", "_outcomes")
 
 
 def with_maturity(events: DataFrame, mature: Column) -> DataFrame:

@@ -1,7 +1,7 @@
 """Reads the columns that have a role: label, time and flags. Each value that cannot be read is a fault."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame
@@ -18,18 +18,20 @@ from pyspark.sql.types import (
 
 from fraud_models.config.schema import Data
 from fraud_models.config.spelling import (
-    FALSE_WORDS,
-    MISSING_WORDS,
+    FLAG_VALUES,
     PADDING,
     SECONDS_PER_UNIT,
-    TRUE_WORDS,
     WHOLE_NUMBER,
+    undeclared_decision,
+    undeclared_flag,
     undeclared_label,
+    unreadable_time,
+    unusable_id,
 )
+from fraud_models.data.checks.finding import refuse
 from fraud_models.errors import InputError
 from spark_jobs.read import named
 
-_FLAGS = dict.fromkeys(FALSE_WORDS + MISSING_WORDS, 0) | dict.fromkeys(TRUE_WORDS, 1)
 _SHOWN_VALUE = "{value}"
 
 
@@ -64,10 +66,15 @@ def label_role(data: Data) -> Role:
 
 
 def flag_role(key: str, name: str) -> Role:
-    """An empty cell is false."""
-    message = f"{key} column {name!r} holds {_SHOWN_VALUE}. Use 1/0, true/false or yes/no."
-    role = _look_up(name, _FLAGS, message)
-    return Role(F.coalesce(role.value == 1, F.lit(False)), role.fault, message)
+    return _false_if_empty(_look_up(name, FLAG_VALUES, undeclared_flag(key, name, _SHOWN_VALUE)))
+
+
+def decision_role(data: Data, name: str) -> Role:
+    return _false_if_empty(_look_up(name, data.decision_values(), undeclared_decision(name, _SHOWN_VALUE)))
+
+
+def _false_if_empty(role: Role) -> Role:
+    return replace(role, value=F.coalesce(role.value == 1, F.lit(False)))
 
 
 def time_role(frame: DataFrame, key: str, name: str, time_format: str | None) -> Role:
@@ -83,11 +90,7 @@ def time_role(frame: DataFrame, key: str, name: str, time_format: str | None) ->
     else:  # Spark alone would also take 12345 for a year, and 9:30 for a time today
         iso = F.regexp_replace(text, r"^(\d{4})/(\d+)/", "$1-$2-")
         value = F.when(iso.rlike(r"^\d{4}-\d\d?-\d\d?"), iso.try_cast("timestamp"))
-    message = (
-        f"{key} column {name!r} holds {_SHOWN_VALUE}, which cannot be read as a time. Every row needs one. "
-        'Unless times are ISO, set data.time_format to their pattern, such as "d/M/yyyy H:mm" or '
-        f'"M/d/yyyy", or for numbers to one of: {", ".join(SECONDS_PER_UNIT)}.'
-    )
+    message = unreadable_time(key, name, _SHOWN_VALUE)
     readable = F.coalesce(F.year(value).between(1, 9999), F.lit(False))
     return Role(value, F.when(~readable, F.coalesce(text, F.lit(""))), message)
 
@@ -111,15 +114,15 @@ def id_role(frame: DataFrame, name: str) -> Role:
     column, kind = spelled_out(frame, name), frame.schema[name].dataType
     if isinstance(kind, DoubleType | FloatType):
         column = F.when(column == F.rint(column), column.try_cast("long"))
-    message = f"data.id column {name!r} is empty or a fraction in some rows. Correct it, or remove data.id."
     empty = F.coalesce(trimmed(column), F.lit("")) == ""
-    return Role(trimmed(column) if isinstance(kind, StringType) else column, F.when(empty, ""), message)
+    return Role(
+        trimmed(column) if isinstance(kind, StringType) else column, F.when(empty, ""), unusable_id(name)
+    )
 
 
 def check_roles(frame: DataFrame, roles: list[Role]) -> int:
     """Returns the number of rows."""
     n_rows, *faults = frame.agg(F.count("*"), *(F.min(role.fault) for role in roles)).collect()[0]
-    for role, value in zip(roles, faults, strict=True):
-        if value is not None:
-            raise InputError(role.message.replace(_SHOWN_VALUE, repr(value)))
+    found = zip(roles, faults, strict=True)
+    refuse(role.message.replace(_SHOWN_VALUE, repr(value)) for role, value in found if value is not None)
     return n_rows

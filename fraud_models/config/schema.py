@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from fraud_models.config.models import check_model_name
-from fraud_models.config.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, normal_word
+from fraud_models.config.spelling import MISSING_WORDS, meanings, normal_word
 from fraud_models.config.strategies import DEFAULT_STRATEGY, MAX_COMPARED, STRATEGIES, check_strategy_name
 
 _UNITS = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
@@ -62,11 +62,12 @@ class Outcomes(Section):
 
     source: str
     known_at: str
+    unlisted: Literal["genuine", "unknown"] | None = None  # what a row without an outcome is
 
 
 class Data(Section):
     source: str
-    label: str
+    label: str = ""  # an outcomes table that lists frauds alone needs none
     id: str | None = None
     time: str | None = None
     control_group: str | None = None
@@ -80,9 +81,15 @@ class Data(Section):
     categorical: Texts = ()
     numerical: Texts = ()
 
+    known_in_advance: Texts = ()
+    max_unlabelled_cg: Annotated[float, Field(ge=0, le=1)] = 0.1
+    max_weight: Annotated[float, Field(ge=1, allow_inf_nan=False)] | None = None
+
     positive: Texts = ()
     negative: Texts = ()
     unknown: Texts = ()
+    blocked_values: Texts = ()
+    allowed_values: Texts = ()
     outcomes: Outcomes | None = None
     as_of: Instant | None = None
     label_delay: Duration = timedelta()
@@ -106,11 +113,48 @@ class Data(Section):
             raise ValueError(f"{min(twice)!r} is in more than one of data.positive, negative and unknown")
         if both := set(self.categorical) & set(self.numerical):
             raise ValueError(f"{min(both)!r} is in both data.categorical and data.numerical")
-        if self.label in (self.id, self.time, self.amount, self.control_group, self.blocked, *self.scores):
+        if self.label and self.label in (
+            self.id,
+            self.time,
+            self.amount,
+            self.control_group,
+            self.blocked,
+            *self.scores,
+        ):
             raise ValueError(f"{self.label!r} is the label, so it can have no other role")
         if self.segment and self.segment in (self.id, self.entity):
             raise ValueError("data.segment cannot be the id or the entity, since reports show its values")
         return self
+
+    @model_validator(mode="after")
+    def _labels_and_decisions(self) -> Self:
+        if not self.label and not self.unlisted_is_genuine:
+            raise ValueError("the key 'data.label' is required, unless data.outcomes.unlisted is genuine")
+        if self.unlisted_is_genuine and self.label_delay <= timedelta():
+            raise ValueError(
+                "data.outcomes.unlisted: genuine needs a data.label_delay above zero, the time within which "
+                "chargebacks arrive. Without it, a fraud that is not reported yet would count as genuine"
+            )
+        if self.unlisted_is_genuine and (self.control_group or self.label_probability) and not self.blocked:
+            raise ValueError(
+                "data.outcomes.unlisted: genuine needs data.blocked, since a blocked payment is never charged "
+                "back and would count as genuine"
+            )
+        if (self.blocked_values or self.allowed_values) and not self.blocked:
+            raise ValueError(
+                "data.blocked_values and allowed_values need data.blocked, the decision's column"
+            )
+        if twice := {*map(normal_word, self.blocked_values)} & {*map(normal_word, self.allowed_values)}:
+            raise ValueError(f"{min(twice)!r} is in both data.blocked_values and data.allowed_values")
+        if self.max_weight and not self.label_probability:
+            raise ValueError(
+                "data.max_weight needs data.label_probability: it caps the weights of that column"
+            )
+        return self
+
+    @property
+    def unlisted_is_genuine(self) -> bool:
+        return self.outcomes is not None and self.outcomes.unlisted == "genuine"
 
     @property
     def naming(self) -> dict[str, str | None]:
@@ -119,26 +163,26 @@ class Data(Section):
 
     def label_values(self) -> dict[str, int | None]:
         """Each accepted spelling of the label, normalised, with its meaning."""
-        meanings: list[tuple[tuple[str, ...], int | None]] = [
-            (MISSING_WORDS + self.missing, None),
-            (() if self.positive else TRUE_WORDS, 1),
-            (() if self.negative else FALSE_WORDS, 0),
-            (self.positive, 1),
-            (self.negative, 0),
-            (self.unknown, None),
-        ]
-        return {normal_word(word): meaning for words, meaning in meanings for word in words}
+        unknown = dict.fromkeys(map(normal_word, self.unknown))
+        return meanings(self.positive, self.negative, MISSING_WORDS + self.missing, None) | unknown
+
+    def decision_values(self) -> dict[str, int | None]:
+        """The same for the decision, where 1 is blocked. A row without one was allowed."""
+        return meanings(self.blocked_values, self.allowed_values, MISSING_WORDS, 0)
 
     def named_columns(self) -> list[tuple[str, str]]:
         """(key, column) for every column that must be in the source."""
         keys = ["id", "time", "control_group", "blocked", "entity", "label_probability", "amount", "segment"]
-        keys += ["scores", "exclude", "categorical", "numerical"] + ([] if self.outcomes else ["label"])
+        keys += ["scores", "exclude", "categorical", "numerical", "known_in_advance"]
+        keys += [] if self.outcomes else ["label"]
         return [(f"data.{key}", column) for key in keys for column in _listed(getattr(self, key))]
 
     def feature_columns(self, columns: list[str]) -> list[str]:
         """The amount and the segment describe the event, so they stay features. No other role does."""
-        still_features = ("data.amount", "data.segment", "data.categorical", "data.numerical")
-        taken = {column for key, column in self.named_columns() if key not in still_features}
+        still_features = ("amount", "segment", "categorical", "numerical", "known_in_advance")
+        taken = {
+            column for key, column in self.named_columns() if key.removeprefix("data.") not in still_features
+        }
         return [column for column in columns if column not in taken and column != self.label]
 
 

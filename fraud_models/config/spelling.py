@@ -25,6 +25,53 @@ def normal_word(text: str) -> str:
     return normal_text(text).lower()
 
 
+def meanings(
+    ones: tuple[str, ...], zeros: tuple[str, ...], missing: tuple[str, ...], if_missing: int | None
+) -> dict[str, int | None]:
+    """Each accepted word, normalised. Words that are listed take the place of the usual yes or no."""
+    lists = [
+        (missing, if_missing),
+        (() if ones else TRUE_WORDS, 1),
+        (() if zeros else FALSE_WORDS, 0),
+        (ones, 1),
+        (zeros, 0),
+    ]
+    return {normal_word(word): meaning for words, meaning in lists for word in words}
+
+
+FLAG_VALUES = meanings((), (), MISSING_WORDS, 0)
+
+
+def undeclared_flag(key: str, column: str, shown_value: str) -> str:
+    return f"{key} column {column!r} holds {shown_value}. Use 1/0, true/false or yes/no."
+
+
+def undeclared_decision(column: str, shown_value: str) -> str:
+    return (
+        f"data.blocked column {column!r} holds {shown_value}, which is not declared. List each of its values in "
+        "data.blocked_values (the payment was stopped) or data.allowed_values."
+    )
+
+
+def unreadable_time(key: str, column: str, shown_value: str) -> str:
+    return (
+        f"{key} column {column!r} holds {shown_value}, which cannot be read as a time. Every row needs one. "
+        'Unless times are ISO, set data.time_format to their pattern, such as "d/M/yyyy H:mm" or '
+        f'"M/d/yyyy", or for numbers to one of: {", ".join(SECONDS_PER_UNIT)}.'
+    )
+
+
+def unusable_id(column: str) -> str:
+    return f"data.id column {column!r} is empty or a fraction in some rows. Correct it, or remove data.id."
+
+
+def duplicate_ids(column: str, how_many: str, example: object) -> str:
+    return (
+        f"data.id column {column!r} has {how_many} duplicate ids, such as {example!r}. If it names a "
+        "customer or a card, make it data.entity. To keep every row as it is, set data.duplicate_ids: keep."
+    )
+
+
 def undeclared_label(column: str, shown_value: str) -> str:
     return (
         f"Label column {column!r} holds {shown_value}, which is not declared. List each of its values in "

@@ -105,7 +105,7 @@ def test_validation_weights_follow_a_changed_rate_and_partial_labels_leave_the_c
     valid = stored_rows(config).query("split == 'valid'")
     assert valid.weight.sum() == pytest.approx(len(valid), rel=0.05)
     assert (choice_rows(finished.tables).name, choice_rows(tables).name) == ("labelled", "cg")
-    assert "depend on its outcome" in tables.manifest["checks"][-1]["message"]
+    assert any("depend on its outcome" in check["message"] for check in tables.manifest["checks"])
 
 
 def trained_artefacts(plan):
@@ -164,12 +164,12 @@ def test_a_fully_labelled_delta_table_with_no_id_and_odd_names_is_all_control_gr
         "leak": label,
     }
     write_deltalake(tmp_path / "delta", pd.DataFrame(columns | {"is fraud?": label}))
-    config = configure(tmp_path, {"source": "delta", "label": "is fraud?"})
+    config = configure(tmp_path, {"source": "delta", "label": "is fraud?", "known_in_advance": "leak"})
     tables, stored = build(config), stored_rows(config)
     assert stored.index.is_unique
     assert (set(stored.table), set(stored.weight), stored.label.sum()) == ({"cg"}, {1.0}, label.sum())
     assert stored.split.value_counts(normalize=True)["train"] == pytest.approx(0.6, abs=0.07)
-    assert "'leak' alone" in tables.manifest["checks"][0]["message"]
+    assert "leak" in tables.transform.names
     arms = Plan.of(config.model_copy(update={"models": PAPER_ARMS}), tables)
     assert len({fit.work for fit in arms.fits}) == 3  # the seeds
     assert Plan.of(config, tables).work(Imputing) == {}

@@ -1,1 +1,1 @@
-"""Checks on the data, made before any training and shown in the report."""
+"""Checks on the data, made before any training. A finding stops the run, or is shown in the report."""

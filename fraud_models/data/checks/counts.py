@@ -88,8 +88,8 @@ def check_copies(n_copies: int, n_rows: int) -> Finding:
 
 
 def check_test_labels(n_unlabelled: int) -> Finding:
-    """For data that is all Control Group because training and validation are fully labelled."""
-    message = f"{n_unlabelled:,} test rows have no label, so test figures describe labelled traffic only."
+    """Of the Control Group's test rows. No model learns from them, so only the figures are in doubt."""
+    message = f"{n_unlabelled:,} test rows lack the label that was due, so test figures describe labelled rows only."
     return Finding(
         "Every test row has a label", not n_unlabelled, message if n_unlabelled else "None is missing."
     )

@@ -1,6 +1,7 @@
 """Checks of single features, on a sample of the training period."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.special import chdtrc
@@ -32,28 +33,33 @@ def check_leaks(
 
     `features` holds float numbers and integer category codes of labelled rows.
     """
-    name = "No feature gives the label away"
+    name, label = "No feature gives the label away", label.astype(float)
     if min(label.sum(), (1 - label).sum()) < _MIN_PER_CLASS:
         return Finding(name, False, "Not checked: the sample holds too few frauds or too few genuine rows.")
     leaks = []
     for feature, values in features.items():
         is_number = values.dtype.kind == "f"
-        scores = [_rate_in_other_half(to_bins(values, 100) if is_number else values, label, key % 2 == 0)]
+        scores = [rate_in_other_half(to_bins(values, 100) if is_number else values, label, key % 2 == 0)]
         if is_number:  # a rare extreme can be far narrower than a bin
             scores += [np.nan_to_num(sign * values, nan=-10) for sign in (1, -1)]
         if any(_gives_away(label, score, weight) for score in scores):
-            leaks.append(repr(feature))
+            leaks.append(feature)
     if not leaks:
         return Finding(name, True, "No single feature separates frauds from genuine rows almost perfectly.")
-    return Finding(
+    return Finding.stop(
         name,
-        False,
-        f"{', '.join(leaks)} alone separates frauds from genuine rows almost perfectly. If it is only known "
-        "after the decision, every figure here is too good: list it in data.exclude.",
+        f"{', '.join(map(repr, leaks))} alone separates frauds from genuine rows almost perfectly. If it is only "
+        f"known after the decision, a model that learns from it is useless on live payments. {exclude_or_vouch(leaks)}",
     )
 
 
-def _rate_in_other_half(bins: np.ndarray, label: np.ndarray, half: np.ndarray) -> np.ndarray:
+def exclude_or_vouch(columns: Sequence[str]) -> str:
+    listed = json.dumps(list(columns), ensure_ascii=False)
+    return f"Add {listed} to data.exclude or, if the value is known before the decision, to data.known_in_advance."
+
+
+def rate_in_other_half(bins: np.ndarray, label: np.ndarray, half: np.ndarray) -> np.ndarray:
+    """Each row's estimate of `label` from its bin, by the half of the rows that it is not in."""
     score = np.empty(len(label))
     for fitted in (half, ~half):
         frauds = np.bincount(bins[fitted], label[fitted], bins.max() + 1)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from fraud_models.config.schema import Config
+from fraud_models.data.checks.labelling import SAY_UNLISTED
 from fraud_models.data.sources.limits import check_n_features
 from fraud_models.data.sources.source import Source
-from fraud_models.errors import InputError
+from fraud_models.errors import InputError, suggestion
 from fraud_models.storage.layout import CLEARED
 from fraud_models.storage.location import Location
 
@@ -42,12 +43,13 @@ class Inputs:
         self.traffic.require(data.named_columns())
         check_n_features(data.feature_columns(self.traffic.names))
         if self.outcomes and data.outcomes and data.id:
-            keys = {
-                "data.id": data.id,
-                "data.label": data.label,
-                "data.outcomes.known_at": data.outcomes.known_at,
-            }
-            self.outcomes.require(keys.items())
+            self.outcomes.require([("data.id", data.id), ("data.outcomes.known_at", data.outcomes.known_at)])
+            if data.label and data.label not in self.outcomes.names:
+                raise InputError(
+                    f"data.label names the column {data.label!r}, which {self.outcomes.location} does not have."
+                    f"{suggestion(data.label, self.outcomes.names)} {SAY_UNLISTED} If it has no label column, "
+                    "also remove data.label."
+                )
 
 
 def check_apart(config: Config) -> None:

@@ -117,7 +117,7 @@ def test_an_outcome_counts_only_if_it_is_known_when_its_day_is_due(spark, rows, 
         ]
     )
     outcomes[["txn", "is_fraud", "at"]].to_parquet(tmp_path / "outcomes.parquet")
-    data = {"outcomes": {"source": "outcomes.parquet", "known_at": "at"}}
+    data = {"outcomes": {"source": "outcomes.parquet", "known_at": "at"}, "max_unlabelled_cg": 0.5}
     done = pipeline(spark, tmp_path, rows.drop(columns="is_fraud"), data, strategies=["window-lgbm"])
     done.backtest()
     labelled = Days.open(done.config, BACKTEST).labelled(day(1), day(18))
