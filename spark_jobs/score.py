@@ -21,7 +21,7 @@ from fraud_models.errors import InputError, exit_on_fault
 from fraud_models.progress import say
 from fraud_models.storage.delta import is_delta
 from fraud_models.storage.location import Location
-from spark_jobs.read import named, read_source, spark_uri
+from spark_jobs.read import blaming_changes, named, read_source, spark_uri
 from spark_jobs.session import spark_session
 
 _OUR_MARK = "tabfraud scores"  # on our commits, so that no one else's table is ever replaced
@@ -64,6 +64,7 @@ def score(
         if any(re.search(r"[ ,;{}()\n\t=]", name) for name in rows.columns):  # or Delta refuses the name
             writer = writer.option("delta.columnMapping.mode", "name")
         writer.save(spark_uri(output))
+        source.require_unchanged()
     finally:
         scratch.delete()
 
@@ -86,7 +87,7 @@ def main(arguments: argparse.Namespace) -> None:
     source = Source.open(arguments.input, arguments.encoding)
     columns_to_read(Bundle(contents), source, output)
     check_output(output)
-    with spark_session(Resources(), [source.location, output]) as spark:
+    with spark_session(Resources(), [source.location, output]) as spark, blaming_changes(source):
         score(spark, contents, source, output, reasons=arguments.reasons)
     say("note", f"Scores: {output}")
 

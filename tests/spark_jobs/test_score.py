@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
+from pyspark.sql import functions as F
 
 from benchmarks.in_process import train_here
 from fraud_models.bundle.bundle import Bundle
@@ -84,7 +85,7 @@ def test_without_an_id_every_column_is_kept_whatever_its_name(spark, tmp_path):
     expected = Bundle(TREES).decide(rows, reasons=True)
     assert list(written.columns) == [*rows.columns, "fraud_score", *expected.columns[1:]]
     np.testing.assert_array_equal(written["fraud_score"], expected.score)
-    assert written.reason_1.tolist() == expected.reason_1.tolist()
+    assert written.reason_1.fillna("").tolist() == expected.reason_1.fillna("").tolist()
     assert sorted(file.name for file in tmp_path.iterdir()) == ["out", "rows.csv"]
     check_output(output)
 
@@ -104,3 +105,11 @@ def test_only_an_earlier_table_of_scores_is_replaced(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             check_output(Location(tmp_path / output))
+
+
+def test_a_network_can_be_used_in_a_udf(spark):
+    bundle = Bundle(Contents.read(Location(FOLDER / "network")))
+    rows = spark.createDataFrame(ROWS.select(bundle.columns)).coalesce(1)
+    one = F.udf(lambda row: bundle.score(row.asDict()), "double", useArrow=False)
+    scores = rows.select(one(F.struct(*bundle.columns))).toArrow()[0]
+    np.testing.assert_allclose(scores, ROWS["network_score"], atol=1e-5)

@@ -11,8 +11,9 @@ from fraud_models.config.schema import Data
 from fraud_models.data.sources import limits
 from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
+from fraud_models.storage.location import Location
 from spark_jobs.keys import with_keys
-from spark_jobs.read import read_source
+from spark_jobs.read import blaming_changes, read_source, require_unchanged
 from tests.support import configure, stored_rows
 
 N_ROWS = 600
@@ -160,11 +161,14 @@ def test_derived_ids_stay_those_of_earlier_releases(spark):
 @pytest.mark.parametrize(
     "folders", [("", "2024"), ("2023", "2024/01"), ("day=1", "day=__HIVE_DEFAULT_PARTITION__")]
 )
-def test_training_reads_the_rows_and_columns_of_a_folder_that_scoring_does(spark, tmp_path, folders):
+@pytest.mark.parametrize("on_emr", [False, True])
+def test_training_reads_the_rows_and_columns_of_a_folder_that_scoring_does(spark, tmp_path, folders, on_emr):
     root = tmp_path / "export=1/traffic"
     for n, folder in enumerate(folders):
         (root / folder).mkdir(parents=True, exist_ok=True)
         pd.DataFrame({"n": [n]}).to_parquet(root / folder / "part.parquet")
+        if on_emr:
+            (root / f"{folder or 'gone'}_$folder$").touch()
     source = Source.open(str(root))
     rows = read_source(spark, source, None).toArrow().sort_by("n")
     assert rows["n"].to_pylist() == [0, 1]
@@ -174,6 +178,41 @@ def test_training_reads_the_rows_and_columns_of_a_folder_that_scoring_does(spark
 def test_a_file_with_another_type_than_its_folders_is_named(build, frame, tmp_path):
     (tmp_path / "t").mkdir()
     frame[:300].to_parquet(tmp_path / "t/1.parquet")
-    frame[300:].astype({"cg": float}).to_parquet(tmp_path / "t/2.parquet")
-    with pytest.raises(InputError, match=r"same types.*\.parquet.*cg"):
+    frame[300:].astype({"cg": bool}).to_parquet(tmp_path / "t/2.parquet")
+    with pytest.raises(InputError, match=r"same types.*'cg'.*\.parquet"):
         build(configure(tmp_path, DATA | {"source": "t"}))
+
+
+def test_spark_gets_half_floats_and_integers_that_turn_into_floats(spark, tmp_path):
+    (tmp_path / "t").mkdir()
+    for n in (1, 2.5):
+        pd.DataFrame({"half": np.float16([n]), "n": [n]}).to_parquet(tmp_path / f"t/{n}.parquet")
+    rows = read_source(spark, Source.open(str(tmp_path / "t")), Location(tmp_path / "copy.parquet"))
+    assert rows.toArrow().to_pydict() == {"half": [1, 2.5], "n": [1, 2.5]}
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "gzip", "escape": '"'}])
+def test_csv_that_spark_wrote_is_read_as_it_was(spark, tmp_path, options):
+    notes = ['5" screen, "new"', "C:\\temp", 'a\\"b, c', "ends, with\\", "two\nlines", None]
+    rows = pa.table({"n": list("012345"), "note": notes, "day": ["1 May", "a/b", None] * 2})
+    writer = spark.createDataFrame(rows).repartition(2).write.partitionBy("day")
+    writer.options(header=True, **options).csv(str(tmp_path / "t"))
+    read = read_source(spark, Source.open(str(tmp_path / "t")), Location(tmp_path / "copy.parquet"))
+    assert read.toArrow().sort_by("n").to_pydict() == rows.to_pydict()
+
+
+@pytest.mark.parametrize("later", [{"n": range(50)}, {"n": ["text"]}])
+def test_a_file_that_is_replaced_between_two_passes_is_named(spark, tmp_path, later):
+    pd.DataFrame({"n": range(100)}).to_parquet(file := tmp_path / "t.parquet")
+    rows = read_source(spark, source := Source.open(str(file)), None)
+    assert len(rows.collect()) == 100
+    require_unchanged(source, None)
+    pd.DataFrame(later).to_parquet(file)
+
+    def finish():
+        with blaming_changes(source, None):
+            rows.select("n").distinct().collect()
+            require_unchanged(source, None)
+
+    with pytest.raises(InputError, match=r"t\.parquet changed while it was being read"):
+        finish()

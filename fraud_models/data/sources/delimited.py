@@ -21,9 +21,11 @@ from fraud_models.errors import InputError
 from fraud_models.storage.location import Location
 
 _SEPARATORS = ",;\t|"
-_HEAD_LINES = 200
+_HEAD_LINES, _BLANK_BYTES = 200, 1024
 _BLOCK_BYTES = 16 * 2**20
 _DIGITS_ALONE = re.compile(r"\W*\d[\d\W]*([TEe][-+]?\d.*)?$")  # a number or a time
+_SPARK_PART = re.compile(r"part-\d+-[\da-f]{8}-")
+_SPARK_CELL = re.compile(rb'(?<![^,;\t|\n])"(?:[^"\\]|\\["\\])*+"(?![^,;\t|\r\n])')
 _NO_NAMES = {*MISSING_WORDS, "-"} - {""}
 
 
@@ -86,8 +88,37 @@ def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.filter(pc.invert(blank))
 
 
+def is_blank(file: Location) -> bool:
+    with _bytes(file) as stream:
+        start = stream.read(_BLANK_BYTES)
+    return len(start) < _BLANK_BYTES and not start.strip()
+
+
 def _bytes(file: Location) -> pa.NativeFile:
-    return file.fs.open_input_stream(file.path, "gzip" if file.name.lower().endswith(".gz") else None)
+    gzipped = file.name.lower().endswith(".gz") and file.fs.get_file_info(file.path).size
+    stream = file.fs.open_input_stream(file.path, "gzip" if gzipped else None)
+    return pa.TransformInputStream(stream, _StandardQuotes()) if _SPARK_PART.match(file.name) else stream
+
+
+class _StandardQuotes:
+    """Inside a quoted cell, Spark puts a backslash before a quote or a backslash. The standard doubles the quote.
+
+    Arrow's own escape character would also remove backslashes from unquoted cells, where Spark adds none.
+    """
+
+    def __init__(self) -> None:
+        self._unfinished_line = b""
+
+    def __call__(self, block: pa.Buffer) -> bytes:
+        """An empty block ends the stream."""
+        text = self._unfinished_line + block.to_pybytes()
+        end = text.rfind(b"\n") + 1 if len(block) else len(text)
+        text, self._unfinished_line = text[:end], text[end:]
+        return _SPARK_CELL.sub(self._standard, text) if b"\\" in text else text
+
+    @staticmethod
+    def _standard(cell: re.Match[bytes]) -> bytes:
+        return b"\\".join(piece.replace(b'\\"', b'""') for piece in cell[0].split(b"\\\\"))
 
 
 def _lines(file: Location, encoding: str, errors: str) -> io.TextIOWrapper:

@@ -1,8 +1,11 @@
 import gzip
+import json
 import os
+import shutil
 import time
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,6 +15,7 @@ from fraud_models.data.sources.output import write_table
 from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
 from fraud_models.storage.location import Location
+from tests.support import compact
 
 CLEAN = "id,amount,note\n007,1.5,a\n#8,,b\n9,3,c\n"
 EXPECTED = {"id": ["007", "#8", "9"], "amount": ["1.5", None, "3"], "note": ["a", "b", "c"]}
@@ -188,7 +192,10 @@ def test_a_partitioned_parquet_folder_is_read_in_order_with_its_partitions(tmp_p
     [
         ("2.parquet", {"a": [1]}, "2.parquet lacks the column 'b'"),
         ("2.parquet", {"a": [1], "b": [1], "c": [1]}, "2.parquet has the column 'c'"),
-        ("2.parquet", {"a": [1], "b": [1.5]}, "1.5.* truncated"),
+        ("2.parquet", {"a": [1], "b": ["1"]}, "'b' is int64 in .*1.parquet and string in .*2.parquet"),
+        ("0.parquet", {"a": [1], "b": [True]}, "'b' is bool in .*0.parquet and int64 in .*1.parquet"),
+        ("2.csv", {"a": [1]}, "both 2.csv and 1.parquet"),
+        ("2.csv.bz2", {"a": [1]}, r"2.csv.bz2. Save the parts as"),
         ("day=2/2.parquet", {"a": [1], "b": [1]}, "1.parquet lacks the column 'day'"),
     ],
 )
@@ -217,3 +224,95 @@ def test_parquet_is_held_a_row_group_at_a_time(tmp_path):
 def test_a_zero_byte_in_a_cell_does_not_make_a_file_a_workbook(tmp_path):
     (tmp_path / "t.csv").write_text("id,note\n1,a\x00b\n")
     assert read(tmp_path / "t.csv")["note"] == ["a\x00b"]
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, dict):
+            pq.write_table(pa.table(content), folder / name)
+        else:
+            (folder / name).write_bytes(content)
+
+
+def test_a_column_is_read_in_a_type_that_holds_every_files_values(tmp_path):
+    half = np.array([0.5], np.float16)
+    write_files(
+        tmp_path, {"1.pq": {"a": [1], "b": [None], "c": half}, "2.pq": {"a": [1.5], "b": ["x"], "c": half}}
+    )
+    assert read(tmp_path) == {"a": [1, 1.5], "b": [None, "x"], "c": [0.5, 0.5]}
+    assert Source.open(str(tmp_path)).schema.types == [pa.float64(), pa.string(), pa.float32()]
+
+
+def test_a_folder_of_csv_parts_equals_the_one_file(tmp_path):
+    parts = {
+        "part-0.csv": b"",
+        "part-1.csv": b"id,amount,note\n007,1.5,a\n",
+        "part-2.csv.gz": gzip.compress(b""),
+        "part-3.csv.gz": gzip.compress(b"note,id,amount\nb,#8,\nc,9,3\n"),
+        "part-4.csv": b"id,amount,note\n",
+        "part-5.csv.gz": b"",
+    }
+    write_files(tmp_path, parts | {"_SUCCESS": b"", ".part-1.csv.crc": b"crc\0", "_temporary/0/a.csv": b"x"})
+    assert read(tmp_path) == EXPECTED
+
+
+def test_csv_parts_without_a_header_are_refused(tmp_path):
+    write_files(tmp_path, {"part-0.csv": b"1,a\n2,b\n", "part-1.csv": b"3,c\n"})
+    with pytest.raises(InputError, match=r"part-1\.csv lacks.*header"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("log", "given", "message"),
+    [
+        (".hoodie/hoodie.properties", "", "Hudi"),
+        ("data/day=1/.hoodie_partition_metadata", "data/day=1", "Hudi"),
+        ("metadata/v1.metadata.json", "", "Iceberg"),
+        ("metadata/v1.metadata.json", "data/day=1", "Iceberg"),
+        ("data/_delta_log/0.json", "", "the Delta table .*data"),
+        ("data/_delta_log/0.json", "data/day=1", "the Delta table .*data"),
+    ],
+)
+def test_files_that_only_a_log_can_sort_out_are_refused_by_name(tmp_path, log, given, message):
+    write_files(tmp_path, {"data/day=1/old.parquet": {"a": [1]}, log: b"{}"})
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / given)
+
+
+@pytest.mark.parametrize("feature", ["typeWidening", "variantShredding", "catalogManaged", "notYetInvented"])
+def test_a_delta_feature_that_cannot_be_read_is_named(tmp_path, feature):
+    write_deltalake(tmp_path, pa.table(EXPECTED))
+    protocol = {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": [feature]}
+    protocol["writerFeatures"] = [feature, "inCommitTimestamp"]
+    (tmp_path / f"_delta_log/{1:020}.json").write_text(json.dumps({"protocol": protocol}))
+    with pytest.raises(InputError, match=f"table feature {feature}, which.*Copy its rows"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t/1.parquet"])
+@pytest.mark.parametrize("content", [{"a": ["x", "y"]}, b"a\nx\ny\n", None])
+def test_a_source_that_is_replaced_or_removed_after_its_first_read_is_refused(tmp_path, name, content):
+    write_files(tmp_path, {name: b"a\nx\n" if name.endswith("csv") else {"a": ["x"]}})
+    source = Source.open(str(tmp_path / name.split("/")[0]))
+    assert source.names == ["a"]
+    (tmp_path / name).unlink()
+    write_files(tmp_path, {name: content} if content else {})
+    with pytest.raises(InputError, match="changed while it was being read"):
+        list(source.batches())
+
+
+@pytest.mark.parametrize("vacuumed", [False, True])
+def test_a_delta_source_may_get_new_versions_while_it_keeps_the_one_being_read(tmp_path, vacuumed):
+    write_deltalake(table := tmp_path / "my table", pa.table({"day": ["a b%"], "n": [1]}), partition_by="day")
+    source = Source.open(str(table))
+    assert source.names == ["day", "n"]
+    write_deltalake(table, pa.table({"day": ["c"], "n": [2]}), mode="overwrite")
+    source.require_unchanged()
+    if vacuumed:
+        compact(table)
+    else:
+        shutil.rmtree(table)
+        write_deltalake(table, pa.table(EXPECTED))
+    with pytest.raises(InputError, match="changed while it was being read"):
+        source.require_unchanged()
