@@ -20,6 +20,10 @@ def spark():
     from spark_jobs.session import spark_session
 
     before = dict(os.environ)
+    # Small tables never repay Java's optimising compiler, and they repeat the same generated classes.
+    os.environ["SPARK_SUBMIT_OPTS"] = (
+        "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -Dspark.sql.codegen.cache.maxEntries=2000"
+    )
     with spark_session(Resources(spark_memory="2g")) as session:
         os.environ.clear()  # jobs that tests start must set up their own
         os.environ.update(before)
