@@ -78,9 +78,10 @@ def simulate(
 @app.command()
 def init(
     data: Annotated[str, Argument(help="A Delta table, Parquet or CSV.")],
-    label: Annotated[str, Option(help="The column that says fraud or genuine.")],
+    label: Annotated[str | None, Option(help="The column that says fraud or genuine.")] = None,
     id_: Annotated[str | None, Option("--id")] = None,
     time: str | None = None,
+    time_format: Annotated[str | None, Option(help="Unless times are ISO, such as d/M/yyyy.")] = None,
     control_group: str | None = None,
     blocked: str | None = None,
     entity: str | None = None,
@@ -89,6 +90,8 @@ def init(
     positive: Annotated[list[str] | None, Option(help="A label value that means fraud.")] = None,
     negative: Annotated[list[str] | None, Option(help="A label value that means genuine.")] = None,
     unknown: Annotated[list[str] | None, Option(help="A label value that means unknown.")] = None,
+    blocked_value: Annotated[list[str] | None, Option(help="A decision that means blocked.")] = None,
+    allowed_value: Annotated[list[str] | None, Option(help="A decision that means allowed.")] = None,
     overrides: Overrides = None,
     output: Annotated[str, Option("--output", "-o")] = "tabfraud.yaml",
 ) -> None:
@@ -98,9 +101,9 @@ def init(
 
     given = {"label": label, "id": id_, "time": time, "control_group": control_group, "blocked": blocked}
     lists = {"exclude": exclude, "positive": positive, "negative": negative, "unknown": unknown}
-    for line in write_template(
-        data, given | {"entity": entity, "amount": amount} | lists, overrides or [], output
-    ):
+    given |= {"time_format": time_format, "entity": entity, "amount": amount}
+    lists |= {"blocked_values": blocked_value, "allowed_values": allowed_value}
+    for line in write_template(data, given | lists, overrides or [], output):
         show(line)
 
 

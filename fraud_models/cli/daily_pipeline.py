@@ -96,5 +96,6 @@ class DailyPipeline(Pipeline):
 
     def _load(self, load: Load, arguments: list[str]) -> None:
         if not load.is_done:
-            load.check_columns()
+            for note in load.check_columns():
+                show(note)
             self.start("spark_jobs.build_days", arguments, "spark.log")

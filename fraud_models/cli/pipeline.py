@@ -57,7 +57,8 @@ class Pipeline:
         if tables_are_current(self.config, inputs.versions):
             show("The tables are up to date.")
         else:
-            inputs.check_columns(self.config)
+            for note in inputs.check_columns(self.config):
+                show(note)
             if then_train and self._asks_for_workers():  # refused now, not after Spark's minutes
                 self.start("ray_jobs.check_resources", [], "ray.log")
             self.start("spark_jobs.build_tables", [], "spark.log")

@@ -8,14 +8,16 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
 import yaml
 
-from fraud_models.cli.guess import guess_roles
-from fraud_models.config.load import make_config
+from fraud_models.cli.guess import guess_roles, guess_spellings
+from fraud_models.config.load import apply_override, make_config
 from fraud_models.config.models import DEFAULT_MODELS
-from fraud_models.config.spelling import normal_word
+from fraud_models.config.schema import Data
+from fraud_models.config.spelling import undeclared_label
+from fraud_models.data.checks.first_rows import undeclared
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.sources.preview import Preview, head_of
 from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
 from fraud_models.storage.location import Location
@@ -23,19 +25,23 @@ from fraud_models.storage.location import Location
 # Each key with an example value, shown while it is not set, and what it means.
 _DATA_KEYS = {
     "source": ("", "one row per event, labelled or not"),
-    "label": ("", "empty where the outcome is unknown"),
+    "label": ("is_fraud", "empty where the outcome is unknown"),
     "positive": ("[fraud]", "label values; 1/0, true/false and yes/no need no list"),
     "negative": ("[ok]", ""),
     "unknown": ("[pending]", ""),
     "id": ("txn", "distinct for each row; `tabfraud score` copies it"),
     "time": ("ts", "rows are split by it; without it, at random"),
+    "time_format": ("d/M/yyyy H:mm", "unless times are ISO"),
     "control_group": ("in_cg", "true for the randomly sampled rows"),
     "blocked": ("was_blocked", "the decision; for Control Group rows, what it would have been"),
+    "blocked_values": ("[decline]", "its values; 1/0, true/false and yes/no need no list"),
+    "allowed_values": ("[approve]", ""),
     "entity": ("customer", "rows of one customer or card are resampled together"),
     "amount": ("amount", "what a fraud costs; stays a feature"),
     "segment": ("country", "results are also shown by it; stays a feature"),
     "scores": ("[vendor_score]", "existing scores to compare the models with"),
     "exclude": ("[analyst_note]", "above all, whatever is only known after the decision"),
+    "known_in_advance": ("[rule_hit]", "features that look too good, but are known before it"),
     "categorical": ("[merchant_code]", "numbers that are codes"),
     "numerical": ("[age]", "quantities that are stored as text"),
     "label_delay": ("30d", "younger rows count as unknown"),
@@ -58,18 +64,16 @@ def write_template(table: str, given: dict[str, Any], overrides: Sequence[str], 
     data = {"source": os.path.relpath(location.path, file.parent.path) if near else location.uri}
     data |= {key: value for key, value in given.items() if value}
     settings: dict[str, Any] = {"workdir": f"runs/{location.name.split('.')[0] or 'run'}", "data": data}
-    roles = make_config(settings, overrides, base=file.parent).data
-
-    source = Source.open(roles.source, roles.encoding)
-    source.require(roles.named_columns())
-    head = next((batch for batch in source.batches() if len(batch)), None)
-    if head is None:
-        raise InputError(f"{location} has no rows.")
-    free = [name for name in roles.feature_columns(source.names) if name not in (roles.amount, roles.segment)]
-    guessed = guess_roles(head.select(free), typed=source.format != "csv", guess_time=not roles.time)
-    guessed = {key: column for key, column in guessed.items() if key not in data}
+    for override in overrides:
+        apply_override(settings, override)
+    data = settings["data"]
+    guessed = _guess(settings, file.parent)
     data |= guessed
-    features = [name for name in roles.feature_columns(source.names) if name not in guessed.values()]
+    config = make_config(settings, base=file.parent)
+    inputs = Inputs.open(config)
+    preview = inputs.preview(config)
+    faults = preview.faults + _later_labels(inputs.traffic, config.data, preview)
+    features = config.data.feature_columns(inputs.traffic.names)
 
     lines = [
         "# Relative paths start at this file.",
@@ -80,16 +84,46 @@ def write_template(table: str, given: dict[str, Any], overrides: Sequence[str], 
     lines += _lines({k: v for k, v in settings.items() if k not in ("workdir", "data")}, _OTHER_KEYS, "")
     file.write("".join(f"{line}\n" for line in lines).encode())
 
-    told = [f"Guessed data.{key}: {column}" for key, column in guessed.items()]
-    if not roles.outcomes:
-        values = {
-            v for b in source.batches([roles.label]) for v in pc.unique(b[0].cast(pa.string())).to_pylist()
-        }
-        if strange := sorted(v for v in values - {None} if normal_word(v) not in roles.label_values()):
-            told.append(
-                f"Before running, list {strange[:10]} in data.positive, data.negative or data.unknown."
-            )
-    return [*told, f"Wrote {file}. Check it, then: tabfraud run {shlex.quote(output)}"]
+    told = [f"Guessed data.{key}: {_scalar(value)}" for key, value in guessed.items()] + preview.notes
+    command = f"tabfraud run {shlex.quote(output)}"
+    if faults:
+        listed = [f"- {fault}" for fault in faults]
+        return [*told, f"Wrote {file}, but it cannot run yet:", *listed, f"Once that is settled: {command}"]
+    return [*told, f"Wrote {file}. Check it, then: {command}"]
+
+
+def _guess(settings: dict[str, Any], base: Location) -> dict[str, Any]:
+    """The `data` keys that the first rows suggest, and that are not given."""
+    given = settings["data"]
+    # Other keys need these three, so they have stand-ins until they are guessed.
+    open_keys = [key for key in ("id", "time", "blocked") if not given.get(key)]
+    draft = settings | {"data": given | {key: f"\0{key}" for key in open_keys}}
+    data = make_config(draft, base=base).data.model_copy(update=dict.fromkeys(open_keys))
+
+    source = Source.open(data.source, data.encoding)
+    source.require(data.named_columns())
+    head = head_of(source, source.schema.names)
+    if not len(head):
+        raise InputError(f"{source.location} has no rows.")
+    free = [name for name in data.feature_columns(source.names) if name not in (data.amount, data.segment)]
+    shared = Source.open(data.outcomes.source, data.encoding).names if data.outcomes else []
+    roles = guess_roles(
+        head.select(free), typed=source.format != "csv", guess_time=not data.time, shared=shared
+    )
+    roles = {key: column for key, column in roles.items() if not given.get(key)}
+    spellings = guess_spellings(head, data.model_copy(update=roles))
+    return roles | {key: value for key, value in spellings.items() if not given.get(key)}
+
+
+def _later_labels(source: Source, data: Data, preview: Preview) -> list[str]:
+    """Fraud is rare, so its word may first come far below the first rows."""
+    if data.outcomes or data.as_of:
+        return []
+    words = {
+        word for batch in source.batches([data.label]) for word in undeclared(batch[0], data.label_values())
+    }
+    unsaid = sorted(word for word in words if not any(repr(word) in fault for fault in preview.faults))
+    return [undeclared_label(data.label, ", ".join(map(repr, unsaid[:10])))] if unsaid else []
 
 
 _COMMENT: dict[str, Any] = {"initial_indent": "  # ", "subsequent_indent": "  # "}

@@ -43,7 +43,7 @@ def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
 def make_config(settings: dict[str, Any], overrides: Sequence[str] = (), *, base: Location) -> Config:
     """Validates `settings`, and starts their relative paths at `base`."""
     for override in overrides:
-        _override(settings, override)
+        apply_override(settings, override)
     try:
         config = Config.model_validate({key: value for key, value in settings.items() if value is not None})
     except ValidationError as error:
@@ -63,7 +63,7 @@ def _parse(text: bytes | str, origin: str) -> Any:
         raise InputError(f"{origin} is not valid YAML: {error}") from None
 
 
-def _override(settings: dict[str, Any], override: str) -> None:
+def apply_override(settings: dict[str, Any], override: str) -> None:
     key, equals, value = override.partition("=")
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, such as search.trials=20, not {override!r}.")

@@ -49,7 +49,8 @@ class Load:
     def is_done(self) -> bool:
         return Tables.are_current(self.stage, self.settings, self.inputs.versions)
 
-    def check_columns(self) -> None:
-        self.inputs.check_columns(self.config)
+    def check_columns(self) -> list[str]:
+        """Returns the notes for the user."""
         if self.since:
             self.inputs.traffic.require(("The model", name) for name in self.stage.manifest["features"])
+        return self.inputs.check_columns(self.config, self.since, self.as_of)

@@ -45,7 +45,39 @@ def test_init_quotes_odd_names_and_points_out_undeclared_labels(command):
     pd.DataFrame({"#state:[x]": ["bad", "fine"], "line\nbreak": [1, 2]}).to_csv("t.csv", index=False)
     status, printed = command("init t.csv --label #state:[x] --positive bad")
     assert (status, load_config("tabfraud.yaml").data.label) == (0, "#state:[x]")
-    assert "['fine']" in printed
+    assert "cannot run yet" in printed
+    assert "holds 'fine'" in printed
+
+
+def test_init_guesses_beside_an_outcomes_table_and_asks_only_what_it_cannot_know(command):
+    times = ["11/7/2017 9:30", "12/7/2017 10:05", "13/7/2017 0:00"]
+    rows = pd.DataFrame(
+        {"ref": ["a", "b", "c"], "at": times, "x": 1, "action": ["Approve", "deny", "review"]}
+    )
+    rows.to_csv("t.csv", index=False)
+    rows[["ref", "at"]][:1].to_csv("o.csv", index=False)
+    line = "init t.csv --set data.outcomes.source=o.csv --set data.outcomes.known_at=at"
+    line += " --set data.outcomes.unlisted=genuine --set data.label_delay=9d"
+    status, printed = command(line)
+    data = load_config("tabfraud.yaml").data
+    assert (status, data.id, data.time, data.time_format) == (0, "ref", "at", "d/M/yyyy H:mm")
+    assert (data.blocked, data.blocked_values, data.allowed_values) == ("action", ("deny",), ("approve",))
+    assert "Guessed data.blocked_values: [deny]" in printed
+    assert "holds 'review'" in printed
+    assert "Check it, then" in command(f"{line} --blocked-value deny --blocked-value review -o b.yaml")[1]
+
+    rows[:2].to_csv("t.csv", index=False)
+    assert 'fit "d/M/yyyy H:mm" or "M/d/yyyy H:mm"' in command(f"{line} -o c.yaml")[1]
+
+
+@pytest.mark.parametrize("verb", ["run", "prepare", "backtest", "update --as-of 2024-03-01"])
+def test_faults_of_the_first_rows_come_at_once_and_before_spark(command, tmp_path, verb):
+    pd.DataFrame({"y": ["bad", "0"], "at": "soon", "x": [1, 2]}).to_parquet("traffic.parquet")
+    configure(".", {"label": "y", "time": "at"})
+    status, printed = command(f"{verb} run.yaml")
+    assert status == 2
+    assert all(each in printed for each in ("2 things", "'bad'", "'soon'"))
+    assert not list(tmp_path.rglob("spark.log"))
 
 
 def test_init_knows_names_in_camel_case(command):
