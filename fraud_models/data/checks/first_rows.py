@@ -69,7 +69,7 @@ def outcome_faults(rows: pa.RecordBatch, known_at: str, data: Data) -> Iterator[
 
 def number_fault(column: pa.Array, name: str, data: Data) -> str | None:
     try:
-        notation_of(data).numbers(column, name)
+        notation_of(data).numbers(column, name, flag=True)  # a flag may be listed as numerical
     except InputError as fault:
         return str(fault)
     return None

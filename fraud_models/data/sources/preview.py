@@ -58,7 +58,7 @@ class Preview:
             days = read_days(rows[data.time], data.time_format)[0]
         preview.faults += first_rows.traffic_faults(rows, data)
         if outcomes:
-            preview._add_outcomes(outcomes, data, days)
+            preview._add_outcomes(outcomes, data, days, is_first_fit=not since)
         if not since:  # after that, the features and their kinds are settled
             # Spark reads no numbers in the gaps between the splits.
             for fault, is_sure in _number_faults(rows.take(np.argsort(days, kind="stable")), traffic, data):
@@ -71,7 +71,9 @@ class Preview:
             preview.notes += first_rows.idle_columns(rows, features, data, typed=traffic.format != "csv")
         return preview
 
-    def _add_outcomes(self, source: Source, data: Data, traffic_days: np.ndarray) -> None:
+    def _add_outcomes(
+        self, source: Source, data: Data, traffic_days: np.ndarray, *, is_first_fit: bool
+    ) -> None:
         assert data.outcomes
         known_at = data.outcomes.known_at
         rows = head_of(source, [known_at, data.label] if data.label else [known_at])
@@ -87,7 +89,9 @@ class Preview:
             labels = {
                 data.label_values().get(word or "", 0) for word in set(first_rows.words_of(rows[data.label]))
             }
-            if labels - {None} == {1}:
+            if labels - {None} == {1} and is_first_fit and len(rows) < MAX_ROWS:
+                self.faults.append(f"No row is known to be genuine. {SAY_UNLISTED}")
+            elif labels - {None} == {1}:
                 self.notes.append(f"The first {len(rows):,} outcomes hold no genuine one. {SAY_UNLISTED}")
 
 

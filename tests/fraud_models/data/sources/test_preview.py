@@ -44,7 +44,9 @@ def spoil(rows):
 
 
 def test_every_fault_is_reported_together(look, rows):
-    assert look(rows) == preview.Preview()
+    assert (
+        look(rows) == look(rows.assign(flag=["yes", "no"] * (N // 2)), numerical="flag") == preview.Preview()
+    )
     rows.loc[5, ["n", "at"]] = [" ", "11/7/2017 9:30"]
     shown = [
         "'chargeback'",
@@ -94,7 +96,7 @@ def test_the_outcomes_are_read_too_but_open_and_later_cases_pass(look, rows, tmp
     label, time = look_at((1, "lost", "2024-02-01"), (2, "1", "1 Feb")).faults
     assert ("'lost'" in label, "'1 Feb'" in time) == (True, True)
     assert not look_at((1, "", ""), (2, "lost", "2026-01-01"), (3, "0", "2024-02-01")).faults
-    assert "unlisted: genuine" in look_at((1, "1", "2024-02-01")).notes[0]
+    assert "unlisted: genuine" in look_at((1, "1", "2024-02-01")).faults[0]
 
 
 def test_no_time_is_refused_or_misplaced_that_spark_reads(spark):
