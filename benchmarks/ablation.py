@@ -14,14 +14,13 @@ import pyarrow as pa
 
 from benchmarks.cells import CELLS
 from benchmarks.recovered import configure_run, trained_margins
-from fraud_models.config.models import MODELS, Network
+from fraud_models.config.models import MODELS, TRANSFORMER, Model
 from fraud_models.config.schema import Resources
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.rows import Rows
 from fraud_models.data.tables.tables import Tables
 from fraud_models.evaluation.metrics.ranking import average_precision
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.work import Fit
+from fraud_models.lifecycle.plan import Fit, Plan
 from fraud_models.storage.location import Location
 from spark_jobs.build_tables import build_tables
 from spark_jobs.session import spark_session
@@ -41,7 +40,7 @@ def variants(plan: Plan) -> dict[str, Fit]:
     stage = undecided.stage(plan.tables).name
     return {
         KEPT: trees,
-        "no soft labels": searching(train=labelled, valid=replace(labelled, split="valid"), imputing=None),
+        "no soft labels": searching(train=labelled, valid=replace(labelled, period="valid"), imputing=None),
         "no decision column": searching(
             train=replace(search.train, imputed=stage),
             valid=replace(search.valid, imputed=stage),
@@ -74,7 +73,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[])
     options = parser.parse_args()
     seed = options.seed
-    MODELS["ft-small, soft labels"] = Network("small", imputed=True)
+    MODELS["ft-small, soft labels"] = Model(TRANSFORMER, imputed=True, size="small")
     with tempfile.TemporaryDirectory() as folder, spark_session(Resources(cpus=1)) as spark:
         for cell in map(CELLS.get, options.cells):
             laid = cell.lay(seed)

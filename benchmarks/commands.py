@@ -72,7 +72,12 @@ def commands(folder: Path, file: str) -> dict[str, list[str | Path]]:
 
 def further_commands(file: str, some_id: str) -> dict[str, list[str | Path]]:
     """A study of two shares, and two strategies over the last ten days."""
-    daily = [file, "--set=daily.start=2024-03-21", "--set=daily.strategies=[incremental, window-lgbm]"]
+    daily = [
+        file,
+        "--set=data.label_delay=0",
+        "--set=daily.start=2024-03-21",
+        "--set=daily.strategies=[incremental, window-lgbm]",
+    ]
     return {
         "dry run": ["run", file, "--dry-run", "--set=seeds=2"],
         "study": ["study", file, "--set=models=[lgbm-cg]", "--set=study.shares=[0.5]"],

@@ -20,8 +20,8 @@ from benchmarks.footprint import measure
 from benchmarks.workspace import configure, simulated, tabfraud
 from fraud_models.config.load import load_config
 from fraud_models.data.tables.tables import Tables
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.work import NetworkWork
+from fraud_models.learners.networks.learners import NetworkWork
+from fraud_models.lifecycle.plan import Plan
 from fraud_models.simulator.traffic import Traffic
 from ray_jobs.cluster import WORKER_ENVIRONMENT
 

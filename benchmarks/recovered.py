@@ -22,21 +22,18 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from benchmarks.cells import CELLS, Cell, Laid
-from benchmarks.in_process import train_here
 from benchmarks.workspace import configure
-from fraud_models.bundle.export import saved_members
-from fraud_models.bundle.scorers import Model
 from fraud_models.config.load import load_config
 from fraud_models.config.models import PAPER_ARMS
 from fraud_models.config.schema import Config, Resources, Study
+from fraud_models.data.batch import Batch
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.tables import Tables
 from fraud_models.evaluation.metrics.bootstrap import paired_bootstrap
 from fraud_models.evaluation.metrics.ranking import average_precision
-from fraud_models.learners.blend import blend_pending
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.work import Fit
-from fraud_models.report.measure import Evaluation, recommend
+from fraud_models.lifecycle.choice import Choice
+from fraud_models.lifecycle.plan import Fit, Plan, train_here
+from fraud_models.lifecycle.trained import Trained
 from ray_jobs.cluster import WORKER_ENVIRONMENT
 
 SMALL_SHARE = 0.3
@@ -112,6 +109,7 @@ def configure_run(folder: Path, laid: Laid, kind: str, seed: int) -> Config:
         "split": dict(zip(("valid_from", "test_from"), starts, strict=True)),
         "seed": seed,
         "seeds": 1,
+        "refit": False,
     }
     if kind == "truth":
         rows, roles = rows.drop_columns(["label", "in_cg", "was_blocked"]), roles | {"label": "true_fraud"}
@@ -127,12 +125,12 @@ def trained_margins(plan: Plan, test: pa.Table) -> dict[Fit, np.ndarray]:
     """Trains the plan, and scores the raw rows of `test` with each fit."""
     with redirect_stdout(None):
         train_here(plan)
-    blend_pending(plan)
     transform = plan.tables.transform
-    features = transform.apply(test.combine_chunks().to_batches()[0])
+    rows = Batch(
+        *transform.apply(test.combine_chunks().to_batches()[0]), np.zeros(len(test)), np.ones(len(test))
+    )
     return {
-        fit: Model(*saved_members(fit.work.stage(plan.tables)), transform, 1).margins(*features)
-        for fit in plan.fits
+        fit: Trained.of_stage(fit.work.stage(plan.tables), transform, 1).margins(rows) for fit in plan.fits
     }
 
 
@@ -151,8 +149,7 @@ def _train_and_score(file: Path, config: Config, test: pa.Table, whole: bool) ->
     )
     saved = scores(plan)
     if not config.paper:
-        valid = Evaluation.load(plan, "valid")
-        name = recommend({name: np.mean(valid.ap(each)) for name, each in valid.model_scores().items()})
+        name = Choice(plan).winner
         saved |= {RECOMMENDED: saved[name], "choice": np.array(name)}
         if whole:
             smaller = config.model_copy(update={"models": [name], "study": Study(shares=[SMALL_SHARE])})

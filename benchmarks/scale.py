@@ -21,8 +21,8 @@ from fraud_models.config.load import load_config
 from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.shuffle import Shuffled
 from fraud_models.data.tables.tables import SPLITS, Tables
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.work import Pretraining
+from fraud_models.learners.networks.learners import Pretraining
+from fraud_models.lifecycle.plan import Plan
 from infra.local_cluster import Cluster
 
 N_FEATURES, PRETRAINING_ROWS, BATCH_ROWS, MAX_GROWTH = 100, 200_000, 512, 12

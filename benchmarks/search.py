@@ -21,12 +21,11 @@ from fraud_models.config import schema
 from fraud_models.config.load import load_config
 from fraud_models.data.batch import Batch
 from fraud_models.data.tables.rows import batches
-from fraud_models.data.tables.shuffle import Shuffled
 from fraud_models.data.tables.tables import Tables
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.trees.binning import ROWS_FOR_BINS
+from fraud_models.learners.trees.binning import sample_for_bins
+from fraud_models.learners.trees.learner import Search
 from fraud_models.learners.trees.space import PATIENCE, draw_settings, lightgbm_parameters, trial_seed
-from fraud_models.learners.work import Search
+from fraud_models.lifecycle.plan import Plan
 from fraud_models.simulator.traffic import Traffic
 
 
@@ -82,7 +81,7 @@ class PlainLoop:
     def __init__(self, tables: Tables, search: Search) -> None:
         self._search = search
         self._rows = [Batch.concatenate(list(batches(tables, rows))) for rows in (search.train, search.valid)]
-        self._sample = next(Shuffled(tables, search.train, seed=0).epoch(0, ROWS_FOR_BINS))
+        self._sample = sample_for_bins(tables, search.train)
 
     def __call__(self) -> None:
         options = {

@@ -22,9 +22,9 @@ def simulated(traffic: Traffic) -> pa.Table:
 
 
 def configure(folder: Path, table: pa.Table, roles: dict[str, Any] = ROLES, **settings: Any) -> str:
-    """Writes the table and a configuration for it, and returns the latter's path."""
+    """Writes the table and a configuration for it, and returns the latter's path. It refits only if asked to."""
     pq.write_table(table, folder / "traffic.parquet", row_group_size=100_000)
-    config = {"workdir": "run", "data": {"source": "traffic.parquet", **roles}, **settings}
+    config = {"workdir": "run", "data": {"source": "traffic.parquet", **roles}, "refit": False, **settings}
     (folder / "run.yaml").write_text(json.dumps(config))
     return str(folder / "run.yaml")
 

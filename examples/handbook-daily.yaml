@@ -1,11 +1,13 @@
-# The Handbook's payments with every label, a week late: tabfraud backtest examples/handbook-daily.yaml
+# The table of handbook.yaml, with labels a week late: tabfraud backtest examples/handbook-daily.yaml
 workdir: ../runs/handbook-daily
 data:
-  source: ${TABFRAUD_PUBLIC_DATA}/handbook.parquet
+  source: ../runs/handbook.parquet
   label: TX_FRAUD
   id: TRANSACTION_ID
   time: TX_DATETIME
+  control_group: in_cg
+  blocked: was_blocked
   entity: CUSTOMER_ID
   exclude: [TERMINAL_ID]
   label_delay: 7d
-daily: {start: 2018-08-08}
+seeds: 1

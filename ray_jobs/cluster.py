@@ -63,13 +63,17 @@ def _write_once(file: Path, text: str) -> None:
         os.link(draft.name, file)
 
 
+def cluster_address(config: Config) -> str | None:
+    submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return os.environ.get("RAY_ADDRESS", "auto") if submitted else config.resources.ray_address
+
+
 @contextmanager
 def ray_cluster(config: Config) -> Iterator[None]:
     """The cluster that submitted this job, or the configured one, or else one started and stopped here."""
     for name, value in _FOR_EVERY_JOB.items():
         os.environ.setdefault(name, value)
-    submitted = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    address = os.environ.get("RAY_ADDRESS", "auto") if submitted else config.resources.ray_address
+    address = cluster_address(config)
     with _joined(address) if address else _embedded(config):
         yield
 

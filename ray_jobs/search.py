@@ -13,9 +13,9 @@ from ray.tune.search import Searcher
 from fraud_models.data.tables.rows import count
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import TabfraudError
-from fraud_models.learners.plan import Plan
+from fraud_models.learners.trees.learner import Boosting, Search
 from fraud_models.learners.trees.search import SearchRun, Trial
-from fraud_models.learners.work import Boosting, Search
+from fraud_models.lifecycle.plan import Plan
 from fraud_models.progress import Meter, say
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import fingerprint
@@ -42,16 +42,25 @@ class LightGBMTrial(tune.Trainable):
     def setup(self, config: dict[str, Any], tables: Tables, n_threads: int) -> None:  # type: ignore[override]
         from fraud_models.learners.trees.trainer import TreeTrainer
 
-        self._trainer = TreeTrainer(tables, n_threads=n_threads)
+        self._tables, self._trainer = tables, TreeTrainer(tables, n_threads=n_threads)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
 
     def step(self) -> dict[str, Any]:
         task = self.config["task"]
-        fit = self._trainer.run_trial(task.work, task.trial) if task.trial else self._trainer.fit(task.work)
-        print(f"{task.name}: {', '.join(f'{key} {value:.4g}' for key, value in fit.result.items())}")
-        return {**fit.result, "done": True}
+        with task.work.timed(self._tables):
+            if task.trial:
+                result = self._trainer.run_trial(task.work, task.trial).result
+            else:
+                task.work.save(self._tables, fitted := self._trainer.fit(task.work))
+                result = {"n_trees": fitted.settings["n_trees"]}
+        print(f"{task.name}: {', '.join(f'{key} {value:.4g}' for key, value in result.items())}")
+        return {**result, "done": True}
+
+
+def _searched_fits(plan: Plan) -> dict[Boosting, str]:
+    return {work: model for work, model in plan.pending(Boosting).items() if work.search}
 
 
 class _Rungs(Searcher):
@@ -61,9 +70,9 @@ class _Rungs(Searcher):
         # Tune wants a metric that every trial reports, and never uses it.
         super().__init__(metric="n_trees", mode="max")
         self._n_actors = n_actors
-        self._fits = plan.pending(Boosting)
-        self._names = {work.search: model for work, model in reversed(self._fits.items())}
-        self._runs = {work.search: SearchRun(work.search, plan.tables) for work in self._fits}
+        self._fits = _searched_fits(plan)
+        self._names = {work.search: model for work, model in reversed(self._fits.items()) if work.search}
+        self._runs = {work.search: SearchRun(work.search, plan.tables) for work in self._fits if work.search}
         self._waiting = {search: self._next_tasks(search) for search in self._runs}
         self._running: dict[str, _Task] = {}
         self.n_tasks = sum(run.n_fits_left for run in self._runs.values()) + len(self._fits)
@@ -124,13 +133,11 @@ class _TensorBoard(TBXLoggerCallback):
 
 
 def run_searches(plan: Plan) -> None:
-    if not plan.pending(Boosting):  # a worker was lost just after the last fit
+    if not _searched_fits(plan):  # a worker was lost just after the last fit
         return
     wait_for_room(Layout(n_workers=1, cpus_each=1, gpu=False))
     tables, machines = plan.tables, [cpus for cpus, _ in nodes()]
-    n_cells = max(count(tables, work.train) for work in plan.pending(Boosting)) * len(
-        tables.transform.columns
-    )
+    n_cells = max(count(tables, work.train) for work in _searched_fits(plan)) * len(tables.transform.columns)
     n_threads = min(math.ceil(n_cells / _CELLS_PER_THREAD), max(machines))
     n_actors = sum(cpus // n_threads for cpus in machines)
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(n_actors)
@@ -164,5 +171,5 @@ def run_searches(plan: Plan) -> None:
     ).fit()
     for error in results.errors:
         raise getattr(error, "cause", error)
-    if plan.pending(Boosting):  # Tune returns normally when it is interrupted
+    if _searched_fits(plan):  # Tune returns normally when it is interrupted
         raise TabfraudError("The search was stopped. Run the same command again to resume it.")

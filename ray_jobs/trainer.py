@@ -15,8 +15,8 @@ from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import explained
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.work import NetworkWork
+from fraud_models.learners.networks.learners import NetworkWork
+from fraud_models.lifecycle.plan import Plan
 from fraud_models.progress import say
 from fraud_models.storage.layout import LOGS
 from fraud_models.storage.location import Location

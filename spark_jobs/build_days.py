@@ -1,97 +1,118 @@
-"""Builds the tables of a backtest or, with --as-of, adds the new days to those of the daily updates."""
+"""Builds the tables of a backtest or, with --as-of, brings those of the daily updates up to date."""
 
 import json
-from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from fraud_models.config.schema import Config, Data
+from fraud_models.config.schema import Config
 from fraud_models.data.checks.finding import Finding, stop_if_wrong, warn_of_failed
 from fraud_models.data.checks.heavy_rows import Heaviest
-from fraud_models.data.erased import Erased
+from fraud_models.data.features.growth import grown
 from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.data.selection.weights import Selection
 from fraud_models.data.sources.inputs import Inputs
-from fraud_models.data.tables.tables import FORMAT
+from fraud_models.data.tables.tables import TABLES, Tables
 from fraud_models.errors import InputError
 from fraud_models.job import job_parser, run_job
-from fraud_models.lifecycle.days import DAY, SELECTION_FILE, midnight
+from fraud_models.lifecycle.days import DAY, each_day, midnight
 from fraud_models.lifecycle.loading import Load
 from fraud_models.progress import Meter, say
 from fraud_models.storage.location import Location, to_json
+from fraud_models.storage.stage import checksum
+from spark_jobs.builder import Builder, Replacement, selection_facts
 from spark_jobs.census import Census
-from spark_jobs.encode import Encoder
-from spark_jobs.events import latest_time, to_events
-from spark_jobs.fit import Sample
-from spark_jobs.keys import repeated_ids, with_keys
-from spark_jobs.labels import with_maturity, with_outcomes
-from spark_jobs.read import read_source, scratch_folder
+from spark_jobs.events import latest_time
+from spark_jobs.fit import Sample, draw_sample, hashable_columns, raw_features
+from spark_jobs.keys import repeated_ids
+from spark_jobs.labels import with_maturity
 from spark_jobs.roles import time_role
 from spark_jobs.session import spark_session
 from spark_jobs.splits import with_table
-from spark_jobs.write import write_tables
+from spark_jobs.stored_days import StoredDays
+from spark_jobs.write import is_among
 
+SELECTION_FILE = "selection.json"
+GROWTH_DAYS = 30  # new categories and columns are looked for in so many of the latest days
+_DAYS_BETWEEN_GROWTH = 7  # in a backtest
 _TICK = DAY.resolution
 
 
 def build_days(spark: SparkSession, load: Load) -> None:
-    with scratch_folder(spark, load.stage.folder) as scratch:
-        _build(spark, load, scratch)
-
-
-def _build(spark: SparkSession, load: Load, scratch: Location) -> None:
-    meter, config, stage = Meter("Building the daily tables", 3), load.config, load.stage
-    facts: dict[str, Any] = (
-        stage.manifest if load.since else {"features": config.data.feature_columns(load.inputs.traffic.names)}
-    )
     # Only a run's report reads these two, and without them the columns stay the same from day to day.
-    data = config.data.model_copy(update={"segment": None, "scores": ()})
-    events, first, end = _read_events(spark, load, data, facts["features"], scratch)
+    data = load.config.data.model_copy(update={"segment": None, "scores": ()})
+    if load.as_of:
+        data = data.model_copy(update={"as_of": midnight(load.as_of) - _TICK})
+    with Builder.reading(spark, load.config, load.inputs, load.stage, data, load.features) as builder:
+        _build(builder, load)
+
+
+def _build(builder: Builder, load: Load) -> None:
+    meter, config, stage = Meter("Building the daily tables", 3), load.config, load.stage
+    events, end = _read_events(builder, load)
     meter.advance()
 
-    if load.since:
-        first_findings = None
-        files = {name: stage.read(name) for name in (TRANSFORM_FILE, SELECTION_FILE)}
-    else:
-        files, fitted, first_findings = _fit_on_first_days(events, load, facts["features"], first, end)
-        facts |= fitted
-    transform = FeatureTransform.from_json(json.loads(files[TRANSFORM_FILE]))
-    selection = Selection.from_json(json.loads(files[SELECTION_FILE]))
+    first_days = None if load.state_day else _FirstDays.fit(builder, load, events, end)
+    facts = first_days.facts if first_days else stage.manifest
+    files = (
+        first_days.files
+        if first_days
+        else {name: stage.read(name) for name in (TRANSFORM_FILE, SELECTION_FILE)}
+    )
+    first = FeatureTransform.from_json(json.loads(files[TRANSFORM_FILE]))
+    before = first if first_days else Tables(stage, facts).stored_transform
 
     events = with_maturity(events, _labels_due(config) <= end).withColumn("split", _day().cast("string"))
-    census = Census.take(events, config, all_cg=facts["all_cg"])
-    days = sorted({group["split"] for group in census.groups})
-    selections = {day: selection.for_period(*census.tallies(day)) for day in days}
-    encoder = Encoder(data, facts["features"], transform, selections)
-    weighed = encoder.check_numbers(events)
-    findings = first_findings(weighed) if first_findings else []
+    census = Census.take(events, config, facts["all_cg"], hashable_columns(events))
+    if load.as_of:
+        growth_days = [end] * (load.tuned and not first_days)
+    else:
+        growth_days = list(each_day(date.fromisoformat(facts["start"]), end))[
+            _DAYS_BETWEEN_GROWTH::_DAYS_BETWEEN_GROWTH
+        ]
+    transforms, findings = _grow(builder, events, census, before, growth_days)
+    transform = [before, *transforms.values()][-1]
+
+    stored = None if first_days else StoredDays(builder, load, census)
+    # Recent rows are encoded again, so that those which brought a new category get its code.
+    days = (
+        stored.to_write((end - GROWTH_DAYS * DAY).isoformat() if transforms else None)
+        if stored
+        else census.splits
+    )
+    selection = Selection.from_json(json.loads(files[SELECTION_FILE]))
+    encoder = builder.encoder(transform, selection, census, {}, first if transform != first else None)
+    weighed = encoder.check_numbers(events.where(is_among(days)))
+    findings += first_days.findings(weighed) if first_days else []
     skipped = {day.isoformat() for day in config.daily.skip}
-    findings += census.weight_findings(data, [day for day in days if day not in skipped], weighed)
+    findings += census.weight_findings(builder.data, [day for day in days if day not in skipped], weighed)
     stop_if_wrong(findings)  # before any write, so that the stored days stay as they are
     warn_of_failed(findings)
+    for name in (name for name in transform.names if name not in before.names):
+        say("note", f"Column {name!r} has values now, and is a feature from here on.")
     meter.advance()
 
-    # Stored days that the source no longer holds stay as they are.
-    since = (first or date.max).isoformat() if load.since else None
-    if not since:
-        stage.reopen()
-    events = with_table(events, all_cg=census.all_cg)
-    versions = write_tables(events, encoder, census, stage.folder, splits=days, since=since)
-    counts = census.by_table(days)
-    if since:
-        counts = {
-            t: {d: n for d, n in facts["counts"][t].items() if d < since} | new for t, new in counts.items()
-        }
-    facts |= {"format": FORMAT, "settings": load.settings, "sources": load.inputs.versions}
-    facts |= {"versions": versions, "counts": counts, "end": end.isoformat(), "named_by": data.naming}
-    if since:
-        stage.amend(**facts)
+    named = {
+        day: f"transform-{checksum(to_json(each.to_json()))[:16]}.json" for day, each in transforms.items()
+    }
+    added = {named[day]: to_json(each.to_json()) for day, each in transforms.items()}
+    left_out = {name: why for name, why in facts.get("left_out", {}).items() if name not in transform.names}
+    growth = {"transforms": named or facts.get("transforms", {}), "left_out": left_out}
+    if stored:
+        replacements = stored.begin(added, growth)
     else:
-        stage.commit(files, **facts)
+        replacements = dict.fromkeys(TABLES, Replacement(None))
+        stage.reopen()
+    written = builder.write(stage, events, census, encoder, days, replacements)
+    counts, digests = census.by_table(days), {day: census.digest(day) for day in days}
+    written |= {"settings": load.settings, "end": end.isoformat(), **growth}
+    if stored:
+        stored.commit(counts, digests, written)
+    else:
+        stage.commit(files | added, **facts | written, counts=counts, digests=digests)
     meter.advance()
 
 
@@ -104,82 +125,118 @@ def _labels_due(config: Config) -> Column:
     return F.date_add(_day(), config.lag)
 
 
-def _read_events(
-    spark: SparkSession, load: Load, data: Data, features: list[str], scratch: Location
-) -> tuple[DataFrame, date | None, date]:
-    """Events with the labels known when their day was due, their first day, and the day that they lead up to."""
-    config = load.config
-    if load.as_of:
-        data = data.model_copy(update={"as_of": midnight(load.as_of) - _TICK})
-    traffic = read_source(spark, load.inputs.traffic, scratch / "traffic.parquet")
-    events = to_events(
-        traffic, data, features, Erased.open(config.workdir), midnight(load.since) if load.since else None
-    )
+def _read_events(builder: Builder, load: Load) -> tuple[DataFrame, date]:
+    """Events with their labels, and the day that they lead up to.
+
+    An update takes every label that is known by now. A backtest takes those that were known when their day was due.
+    """
+    data, events = builder.data, builder.events(midnight(load.since) if load.since else None)
     repeated_ids(events, data)
-    first = events.agg(F.min(_day())).collect()[0][0]
     if load.as_of:
-        # A source that ends early may only be late. Its labels are then no older than its last row says.
-        time = time_role(traffic, "data.time", str(data.time), data.time_format).value
-        last = traffic.agg(F.max(F.to_date(time))).collect()[0][0] or date.min
-        end = min(load.as_of - DAY, last) + DAY
+        # A source that ends early may only be late. Its labels are then no older than its last row says, and a
+        # row from the future says nothing.
+        day = F.to_date(time_role(builder.traffic, "data.time", str(data.time), data.time_format).value)
+        last = builder.traffic.agg(F.max(F.when(day <= load.as_of, day))).collect()[0][0] or date.min
+        end, known_by = max(min(load.as_of - DAY, last) + DAY, load.state_day or date.min), None
     else:
         end = data.as_of.date() if data.as_of else latest_time(events).date() + DAY
-        events = events.where(_day() < end)
-    if load.inputs.outcomes:
-        outcomes = read_source(spark, load.inputs.outcomes, scratch / "outcomes.parquet")
-        known_by = _labels_due(config).cast("timestamp") - F.lit(_TICK)
-        events = with_outcomes(events, outcomes, data, midnight(end) - _TICK, known_by)
-    return with_keys(events, data).withColumn("id", F.col("id").cast("string")), first, end
+        events, known_by = (
+            events.where(_day() < end),
+            _labels_due(load.config).cast("timestamp") - F.lit(_TICK),
+        )
+    events = builder.labelled(events, midnight(load.as_of or end) - _TICK, known_by)
+    return events.withColumn("id", F.col("id").cast("string")), end
 
 
-def _fit_on_first_days(
-    events: DataFrame, load: Load, features: list[str], first: date | None, end: date
-) -> tuple[dict[str, bytes], dict[str, Any], Callable[[list[Heaviest]], list[Finding]]]:
+@dataclass(frozen=True)
+class _FirstDays:
     """The transform and the selection model know only what had arrived by the first scored day."""
-    config = load.config
-    start = config.daily.start or (first or end) + (config.daily.window + config.lag - 1) * DAY
-    if start > end:
-        raise InputError(
-            f"The first model would be for {start}, but the data only leads up to {end}. "
-            "Give more days, or shorten daily.window or move daily.start."
-        )
-    known = with_maturity(events.where(_day() < start), _labels_due(config) <= start).withColumn(
-        "split", F.lit("train")
-    )
-    census = Census.take(known, config)
-    census.refuse_frauds_alone(config.data)
-    if not (census.count(label=0) and census.count(label=1)):
-        raise InputError(
-            f"By {start}, no fraud or no genuine row has its label. Set a later daily.start, and check "
-            "data.label_delay: a label counts only if it is known when that delay has passed."
-        )
-    census.refuse_empty_cg(config)
-    known = with_table(known, all_cg=census.all_cg)
-    sample = Sample.draw(known, census, config.data, features, typed=load.inputs.traffic.format != "csv")
-    selection = sample.selection(census, config)
 
-    def findings(weighed: list[Heaviest]) -> list[Finding]:
-        last = (start - config.lag * DAY).isoformat()
-        of_first_days = [replace(part, split="train") for part in weighed if part.split <= last]
-        return sample.findings(config) + census.findings(config.data, ["train"], of_first_days)
+    config: Config
+    start: date
+    census: Census
+    sample: Sample
+    selection: Selection
 
-    fair = {"table": "cg"} if census.count(table="cg", label=1) and census.count(table="cg", label=0) else {}
-    n_frauds, n_genuine = (census.count(label=label, **fair) for label in (1, 0))
-    return (
-        {
-            TRANSFORM_FILE: to_json(sample.transform.to_json()),
-            SELECTION_FILE: to_json(asdict(selection)),
-        },
-        {
-            "start": start.isoformat(),
+    @staticmethod
+    def fit(builder: Builder, load: Load, events: DataFrame, end: date) -> "_FirstDays":
+        config, start = load.config, end if load.tuned else load.config.daily.start
+        if not start:
+            start = (events.agg(F.min(_day())).collect()[0][0] or end) + (
+                config.daily.window + config.lag - 1
+            ) * DAY
+        if start > end:
+            raise InputError(
+                f"The first model would be for {start}, but the data only leads up to {end}. "
+                "Give more days, or shorten daily.window or move daily.start."
+            )
+        known = with_maturity(events.where(_day() < start), _labels_due(config) <= start)
+        census = Census.take(known := known.withColumn("split", F.lit("train")), config)
+        census.refuse_frauds_alone(config.data)
+        if not (census.count(label=0) and census.count(label=1)):
+            raise InputError(
+                f"By {start}, no fraud or no genuine row has its label. Give a later "
+                f"{'--as-of' if load.tuned else 'daily.start'}, and check data.label_delay: a label counts only "
+                "once that delay has passed."
+            )
+        census.refuse_empty_cg(config)
+        return _FirstDays(config, start, census, *builder.fit(known, census))
+
+    def findings(self, weighed: list[Heaviest]) -> list[Finding]:
+        config, last = self.config, (self.start - self.config.lag * DAY).isoformat()
+        own = [replace(part, split="train") for part in weighed if part.split <= last]
+        return self.sample.findings(config) + self.census.findings(config.data, ["train"], own)
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        return {
+            TRANSFORM_FILE: to_json(self.sample.transform.to_json()),
+            SELECTION_FILE: to_json(asdict(self.selection)),
+        }
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        census = self.census
+        fair = (
+            {"table": "cg"} if census.count(table="cg", label=1) and census.count(table="cg", label=0) else {}
+        )
+        n_frauds, n_genuine = (census.count(label=label, **fair) for label in (1, 0))
+        return {
+            "features": self.sample.features,
+            "left_out": self.sample.left_out,
+            "start": self.start.isoformat(),
             "all_cg": census.all_cg,
             "first_counts": census.by_table(["train"]),
-            "selection": {"method": selection.method, "cg_rate": selection.cg_rate},
+            "selection": selection_facts(self.selection),
             "fraud_rate": n_frauds / (n_frauds + n_genuine),
-            "missing": sample.missing_shares(),
-        },
-        findings,
-    )
+            "missing": self.sample.missing_shares(),
+        }
+
+
+def _grow(
+    builder: Builder, events: DataFrame, census: Census, transform: FeatureTransform, days: list[date]
+) -> tuple[dict[str, FeatureTransform], list[Finding]]:
+    """For each of `days` by which the transform has grown, what it then is. New columns are checked for leaks."""
+    since = (min(days, default=date.max) - GROWTH_DAYS * DAY).isoformat()
+    n_rows = sum(census.count(split=day) for day in census.splits if day >= since)
+    transforms, findings, features = {}, [], builder.features
+    if n_rows:
+        recent = with_table(events.where(F.col("split") >= since), all_cg=census.all_cg)
+        drawn = draw_sample(recent.withColumn("split", F.lit("train")), n_rows, features).sort_by("_time")
+        times = drawn["_time"].to_numpy().astype("datetime64[D]")
+        for day in days:
+            window = (times >= day - GROWTH_DAYS * DAY) & (times < day)
+            rows, labelled = drawn.filter(window), times[window] <= day - builder.config.lag * DAY
+            is_fraud = labelled & (rows["label"].to_numpy(zero_copy_only=False) == 1)
+            later = grown(
+                transform, raw_features(rows, features), is_fraud, builder.data, typed=builder.typed
+            )
+            if later != transform:
+                findings += Sample.of(rows.sort_by("_key"), features, later, {}).findings_since(
+                    transform, builder.config
+                )
+                transforms[day.isoformat()] = transform = later
+    return transforms, findings
 
 
 def main(config: Config, as_of: date | None) -> None:

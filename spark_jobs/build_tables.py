@@ -1,7 +1,8 @@
-"""Builds the cg, no_cg and unlabelled Delta tables from a team's traffic."""
+"""Builds the cg, no_cg and unlabelled Delta tables of a run, and a second set for its refit."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -18,14 +19,13 @@ from fraud_models.data.checks.counts import (
     check_weights,
 )
 from fraud_models.data.checks.finding import Finding, stop_if_wrong, warn_of_failed
-from fraud_models.data.erased import Erased
-from fraud_models.data.features.transform import TRANSFORM_FILE
+from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.data.selection.weights import Selection
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables import rows
 from fraud_models.data.tables.populations import evaluation_rows
 from fraud_models.data.tables.tables import (
-    FORMAT,
+    RECENT,
     SPLITS,
     Tables,
     settings_fingerprint,
@@ -34,72 +34,124 @@ from fraud_models.data.tables.tables import (
 )
 from fraud_models.job import job_parser, run_job
 from fraud_models.progress import Meter, say
+from fraud_models.storage.layout import REFIT
 from fraud_models.storage.location import Location, to_json
+from spark_jobs.builder import Builder, selection_facts
 from spark_jobs.census import Census
 from spark_jobs.encode import Encoder
-from spark_jobs.events import latest_time, to_events
+from spark_jobs.events import latest_time
 from spark_jobs.fit import Sample
-from spark_jobs.keys import repeated_ids, repeated_rows, with_keys
-from spark_jobs.labels import with_maturity, with_outcomes
-from spark_jobs.read import read_source, scratch_folder
+from spark_jobs.keys import repeated_ids, repeated_rows
+from spark_jobs.labels import with_maturity
 from spark_jobs.session import spark_session
-from spark_jobs.splits import default_bounds, split_by_hash, split_by_time, with_table
-from spark_jobs.write import write_tables
+from spark_jobs.splits import default_bounds, split_by_hash, split_by_time
 
 
 def build_tables(spark: SparkSession, config: Config, inputs: Inputs) -> None:
-    with scratch_folder(spark, tables_stage(config).folder) as scratch:
-        _build(spark, config, inputs, scratch)
+    features = config.data.feature_columns(inputs.traffic.names)
+    with Builder.reading(spark, config, inputs, tables_stage(config), config.data, features) as builder:
+        _build(builder)
 
 
-def _build(spark: SparkSession, config: Config, inputs: Inputs, scratch: Location) -> None:
-    meter = Meter("Building the tables", 4)
-    data, stage, versions = config.data, tables_stage(config), inputs.versions
-    features = data.feature_columns(inputs.traffic.names)
-    events, facts = _read_events(spark, config, inputs, features, scratch)
+def _build(builder: Builder) -> None:
+    meter, config, data = Meter("Building the tables", 4), builder.config, builder.data
+    events, facts = _read_events(builder)
     meter.advance()
 
     census = Census.take(events, config)
     census.refuse_unusable(config, facts["split"]["described"])
-    events = with_table(events.where(F.col("split").isNotNull()), all_cg=census.all_cg)
-    sample = Sample.draw(events, census, config.data, features, typed=inputs.traffic.format != "csv")
-    transform, left_out, selection = sample.transform, sample.left_out, sample.selection(census, config)
+    sample, selection = builder.fit(events, census)
     # The Control Group's rate may have changed since training. Test rows fit nothing, so they take validation's.
-    later = selection.for_period(*census.tallies("valid"))
-    encoder = Encoder(data, features, transform, {"train": selection, "valid": later, "test": later})
-    with ThreadPoolExecutor(1) as pool:
+    encoder = builder.encoder(sample.transform, selection, census, {"test": "valid"})
+    with ThreadPoolExecutor(2) as pool:
         checking = pool.submit(sample.findings, config)
-        weighed, findings = encoder.check_numbers(events), checking.result()
+        refitting = pool.submit(_Refit.of, builder, events, facts, census.all_cg) if config.refit else None
+        weighed, findings = encoder.check_numbers(events.where(F.col("split").isNotNull())), checking.result()
+        refit = refitting and refitting.result()
     findings += census.findings(data, ("train", "valid"), weighed) + census.weight_findings(
         data, SPLITS, weighed
     )
     stop_if_wrong(findings)  # before any write, so that an earlier run's tables stay as they are
+    if refit:
+        stop_if_wrong(refit.findings(builder, sample.transform))
     meter.advance()
 
-    table_versions = write_tables(events, encoder, census, stage.folder)
-    meter.advance()
-
+    stage, later = tables_stage(config), encoder.selections["valid"]
+    facts |= builder.write(stage, events, census, encoder, SPLITS) | _facts(config, census, selection)
     facts |= {
-        "format": FORMAT,
-        "settings": settings_fingerprint(config),
-        "sources": versions,
-        "named_by": data.naming,
-        "versions": table_versions,
         "counts": census.by_table(),
         "rows_in_gaps": census.count(split=None),
         "rows_too_young": census.count(_mature=False),
-        "all_cg": census.all_cg,
-        "left_out": left_out,
-        "selection": {key: getattr(selection, key) for key in ("method", "cg_rate", "floor")},
+        "left_out": sample.left_out,
     }
+    meter.advance()
+    if refit:
+        refit.write(builder)
+
     table_findings, weight_facts = _check_tables(Tables(stage, facts), census, later, has_id=bool(data.id))
     findings += table_findings
     facts["selection"] |= weight_facts
-    stage.commit({TRANSFORM_FILE: to_json(transform.to_json())}, **facts, checks=list(map(asdict, findings)))
+    stage.commit(
+        {TRANSFORM_FILE: to_json(sample.transform.to_json())}, **facts, checks=list(map(asdict, findings))
+    )
     meter.advance()
-    for name, reason in left_out.items():
-        say("note", f"Column {name!r} is not a feature: {reason}.")
+    for name, reason in sample.left_out.items():
+        only_later = refit and name not in refit.sample.left_out
+        role = "a feature of the refitted model alone" if only_later else "not a feature"
+        say("note", f"Column {name!r} is {role}: {reason}.")
     warn_of_failed(findings)
+
+
+def _facts(config: Config, census: Census, selection: Selection) -> dict[str, Any]:
+    return {
+        "settings": settings_fingerprint(config),
+        "times": census.times(),
+        "selection": selection_facts(selection),
+    }
+
+
+@dataclass(frozen=True)
+class _Refit:
+    """The same rows, those in the gaps included, under a transform and a selection model that all of them fitted."""
+
+    events: DataFrame
+    census: Census
+    sample: Sample
+    selection: Selection
+    encoder: Encoder
+
+    @staticmethod
+    def of(builder: Builder, events: DataFrame, facts: dict[str, Any], all_cg: bool) -> "_Refit":
+        split, valid_from = F.col("split"), facts["split"]["valid_from"]
+        if valid_from:
+            split = F.coalesce(
+                split, F.when(F.col("_time") < datetime.fromisoformat(valid_from), "train"), F.lit("valid")
+            )
+        events = events.withColumn("split", F.when(F.col("_mature"), split).otherwise(RECENT))
+        census = Census.take(events, builder.config, all_cg)
+        sample, selection = builder.fit(events.withColumn("split", F.lit("train")), census.as_training())
+        return _Refit(events, census, sample, selection, builder.encoder(sample.transform, selection, census))
+
+    def findings(self, builder: Builder, tested: FeatureTransform) -> list[Finding]:
+        """Of what only the refitted model learns from: late columns, test rows and the gaps."""
+        weighed, data = self.encoder.check_numbers(self.events), builder.data
+        return [
+            *self.sample.findings_since(tested, builder.config),
+            *self.census.as_training().findings(
+                data, ["train"], [replace(each, split="train") for each in weighed]
+            ),
+            *self.census.weight_findings(data, SPLITS, weighed),
+        ]
+
+    def write(self, builder: Builder) -> None:
+        stage, splits = tables_stage(builder.config, REFIT), (*SPLITS, RECENT)
+        facts = builder.write(stage, self.events, self.census, self.encoder, splits)
+        facts |= _facts(builder.config, self.census, self.selection)
+        stage.commit(
+            {TRANSFORM_FILE: to_json(self.sample.transform.to_json())},
+            **facts,
+            counts=self.census.by_table(splits),
+        )
 
 
 def _check_tables(
@@ -113,8 +165,7 @@ def _check_tables(
     n_train = census.count(split="train", _mature=True)
     cg = [tables.count("cg", "train", what) if later.method != "logged" else 0 for what in ("rows", "frauds")]
     weights_check = check_weights(weights, n_train, *cg)
-    # With the decision logged and nearly every allowed row labelled, the weights rest on no assumption.
-    exact = later.method == "decision" and later.rates[0] >= 0.98 and agrees_with_cg(weights, *cg)
+    exact = selection_facts(later)["exact"] and agrees_with_cg(weights, *cg)
 
     n_frauds = [
         rows.count(tables, evaluation_rows(tables, split).with_label(1)) for split in ("valid", "test")
@@ -128,21 +179,13 @@ def _check_tables(
     return findings, {"rows": n_train, "exact": exact, **asdict(weights)}
 
 
-def _read_events(
-    spark: SparkSession, config: Config, inputs: Inputs, features: list[str], scratch: Location
-) -> tuple[DataFrame, dict[str, Any]]:
+def _read_events(builder: Builder) -> tuple[DataFrame, dict[str, Any]]:
     """Events with their label and split, and what the report says about how they got them."""
-    data, split = config.data, config.split
-    traffic = read_source(spark, inputs.traffic, scratch / "traffic.parquet")
-    events = to_events(traffic, data, features, Erased.open(config.workdir))
+    data, split, events = builder.data, builder.config.split, builder.events()
     n_repeated = repeated_ids(events, data)
     as_of = data.as_of or (latest_time(events) if data.label_delay or data.outcomes else None)
-    if inputs.outcomes and as_of:
-        events = with_outcomes(
-            events, read_source(spark, inputs.outcomes, scratch / "outcomes.parquet"), data, as_of
-        )
     events = with_maturity(
-        with_keys(events, data), F.col("_time") <= as_of - data.label_delay if as_of else F.lit(True)
+        builder.labelled(events, as_of), F.col("_time") <= as_of - data.label_delay if as_of else F.lit(True)
     )
 
     if data.time:

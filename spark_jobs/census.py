@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from fraud_models.config.schema import Config, Data
 from fraud_models.data.checks.finding import Finding
@@ -20,6 +21,8 @@ from fraud_models.data.checks.labelling import (
 from fraud_models.data.selection.weights import Tally
 from fraud_models.data.tables.tables import SPLITS, TABLES
 from fraud_models.errors import InputError
+from fraud_models.storage.stage import fingerprint
+from spark_jobs.events import from_micros
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,14 @@ class Census:
     all_cg: bool  # every row has a label, so there is no bias and all of it is the Control Group
 
     @staticmethod
-    def take(events: DataFrame, config: Config, all_cg: bool | None = None) -> "Census":
+    def take(
+        events: DataFrame, config: Config, all_cg: bool | None = None, digested: Sequence[str] = ()
+    ) -> "Census":
         """`all_cg` is found from the training and validation rows, unless it is given."""
-        counted = events.groupBy("split", "label", "_cg", "_blocked", "_mature").count().collect()
+        time = F.unix_micros("_time")
+        measures = [F.count("*").alias("count"), F.min(time).alias("first"), F.max(time).alias("last")]
+        measures += [F.bit_xor(F.xxhash64(*digested)).alias("digest")] if digested else []
+        counted = events.groupBy("split", "label", "_cg", "_blocked", "_mature").agg(*measures).collect()
         groups = [row.asDict() for row in counted]
         if all_cg is None:
             fitted = [group for group in groups if group["_mature"] and group["split"] in ("train", "valid")]
@@ -41,8 +49,37 @@ class Census:
             group["table"] = "unlabelled" if group["label"] is None else labelled_table
         return Census(groups, all_cg)
 
+    @cached_property
+    def _by_split(self) -> dict[str | None, list[dict[str, Any]]]:
+        found: dict[str | None, list[dict[str, Any]]] = {}
+        for group in self.groups:
+            found.setdefault(group["split"], []).append(group)
+        return found
+
+    @property
+    def splits(self) -> list[str]:
+        return sorted(split for split in self._by_split if split)
+
+    def as_training(self) -> "Census":
+        """With all rows in one split, from which the transform and the selection model are fitted."""
+        return Census([group | {"split": "train"} for group in self.groups], self.all_cg)
+
     def count(self, **where: Any) -> int:
-        return sum(g["count"] for g in self.groups if all(g[key] == value for key, value in where.items()))
+        groups = self._by_split.get(where["split"], []) if "split" in where else self.groups
+        return sum(g["count"] for g in groups if all(g[key] == value for key, value in where.items()))
+
+    def digest(self, split: str) -> str:
+        """It changes if any row of the split does, in a column that was digested."""
+        return fingerprint(sorted((group["digest"], group["count"]) for group in self._by_split[split]))
+
+    def times(self) -> dict[str, list[str]]:
+        """The first and the last time among each split's mature rows."""
+        found = {}
+        for split in self.splits:
+            if groups := [g for g in self._by_split[split] if g["_mature"] and g["first"] is not None]:
+                span = min(g["first"] for g in groups), max(g["last"] for g in groups)
+                found[split] = [from_micros(micros).isoformat() for micros in span]
+        return found
 
     def tallies(self, split: str) -> tuple[Tally, Tally]:
         """Of the allowed rows, and of the blocked ones."""

@@ -28,6 +28,9 @@ class Encoder:
     features: list[str]
     transform: FeatureTransform
     selections: dict[str, Selection]  # by split
+    selection_transform: FeatureTransform | None = (
+        None  # that of the selection model, if `transform` has grown since
+    )
 
     def check_numbers(self, events: DataFrame) -> list[Heaviest]:
         """Reads every number that could be at fault, so that no table is written before a refusal.
@@ -83,18 +86,25 @@ class Encoder:
         )
 
     def _encode(self, events: pa.RecordBatch, names: list[str]) -> pa.RecordBatch:
-        numbers, codes = self.transform.apply(raw_features(events, self.features))
+        numbers, codes = self.transform.apply(raw := raw_features(events, self.features))
         made = dict(zip(self.transform.columns, [*numbers.T, *codes.T], strict=True))
         for column, name in number_columns(self.data).items():
             made[column] = self.transform.notation.numbers(events[column], name)
         made["weight"] = np.full(len(events), np.nan)
-        if events["label"].null_count == 0:
+        if len(events) and events["label"].null_count == 0:
             key, blocked = (events[column].to_numpy(zero_copy_only=False) for column in ("_key", "_blocked"))
-            matrix = feature_matrix(numbers, codes)
-            selection = self.selections[events["split"][0].as_py()]  # a partition holds one split
-            made["weight"] = self._capped(
-                selection.weights(Events(matrix, key, blocked, made.get("_logged")))
+            matrix = feature_matrix(
+                *(self.selection_transform.apply(raw) if self.selection_transform else (numbers, codes))
             )
+            logged, splits = made.get("_logged"), events["split"].dictionary_encode()
+            ends = np.append(np.flatnonzero(np.diff(splits.indices.to_numpy())) + 1, len(events))
+            for rows in map(slice, np.append(0, ends), ends):  # the rows come sorted by split
+                known = Events(
+                    matrix[rows], key[rows], blocked[rows], None if logged is None else logged[rows]
+                )
+                made["weight"][rows] = self._capped(
+                    self.selections[splits[int(rows.start)].as_py()].weights(known)
+                )
         columns = [pa.array(made[name], from_pandas=True) if name in made else events[name] for name in names]
         return pa.record_batch(columns, names=names)
 

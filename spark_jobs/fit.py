@@ -1,6 +1,6 @@
 """Fits the transform and the selection model on the driver, from a capped sample of the training period."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from fraud_models.data.checks.finding import Finding
 from fraud_models.data.checks.hindsight import check_hindsight, sides_of_decision
 from fraud_models.data.features.fit import fit_transform
 from fraud_models.data.features.kinds import number_among
-from fraud_models.data.features.transform import FeatureTransform
+from fraud_models.data.features.transform import MISSING_CODE, FeatureTransform
 from fraud_models.data.selection.weights import Events, Selection, choose_method, fit_selection
 from fraud_models.data.sources.limits import check_cell_sizes
 from spark_jobs.census import Census
@@ -58,6 +58,11 @@ def _text_widths(events: DataFrame, features: list[str]) -> dict[str, float]:
     return {texts[i]: max(mean + _BYTES_OF_OFFSET, _BYTES_OF_TEXT) for i, _, mean in found}
 
 
+def hashable_columns(events: DataFrame) -> list[str]:
+    """All but those that can be no feature."""
+    return [field.name for field in events.schema if not isinstance(field.dataType, _NESTED)]
+
+
 def raw_features(events: pa.RecordBatch, features: list[str]) -> pa.RecordBatch:
     """The features under the user's names."""
     return pa.record_batch(
@@ -83,6 +88,12 @@ class Sample:
         """The transform is fitted on the younger rows too."""
         drawn = draw_sample(events, census.count(split="train"), features)
         transform, left_out = fit_transform(raw_features(drawn, features), data, typed=typed)
+        return Sample.of(drawn, features, transform, left_out)
+
+    @staticmethod
+    def of(
+        drawn: pa.RecordBatch, features: list[str], transform: FeatureTransform, left_out: dict[str, str]
+    ) -> "Sample":
         return Sample(
             drawn.filter(drawn["_mature"]).slice(0, MAX_MODELLED_ROWS), features, transform, left_out
         )
@@ -133,14 +144,34 @@ class Sample:
         features = {k: v for k, v in self._transformed(rows).items() if k not in data.known_in_advance}
         return features, ones[rows], weight, self._column("_key")[rows]
 
-    def findings(self, config: Config) -> list[Finding]:
+    def _leak_findings(self, config: Config) -> list[Finding]:
         label, in_cg = self._column("label"), self._column("_table") == "cg"
         blocked = self._column("_blocked") if config.data.blocked else None
         sides = sides_of_decision(blocked=blocked, labelled=~np.isnan(label), in_cg=in_cg)
-        findings = [
+        return [
             check_leaks(*self._contrast(label == 1, label == 0, config.data)),
             check_hindsight(*self._contrast(*sides, config.data), logged=blocked is not None),
         ]
+
+    def findings_since(self, earlier: FeatureTransform, config: Config) -> list[Finding]:
+        """What stops a run in the columns that `earlier` lacks, each on the rows since it has been filled."""
+        findings, transform = [], self.transform
+        for name in (name for name in transform.names if name not in earlier.names):
+            alone = replace(
+                transform,
+                numerical=[feature for feature in transform.numerical if feature.name == name],
+                categorical=[feature for feature in transform.categorical if feature.name == name],
+            )
+            numbers, codes = alone.apply(raw_features(self.rows, self.features))
+            filled = ~np.isnan(numbers).all(axis=1) | (codes != MISSING_CODE).any(axis=1)
+            if filled.any():
+                time = self._column("_time")
+                rows = self.rows.filter(time >= time[filled].min()) if config.data.time else self.rows
+                findings += replace(self, rows=rows, transform=alone)._leak_findings(config)
+        return [finding for finding in findings if finding.stops]
+
+    def findings(self, config: Config) -> list[Finding]:
+        findings, in_cg = self._leak_findings(config), self._column("_table") == "cg"
         if config.data.control_group and not config.data.label_probability:
             rows = np.concatenate([np.flatnonzero(side)[:_CHECKED_ROWS] for side in (in_cg, ~in_cg)])
             columns = {repr(name): values for name, values in self._transformed(rows).items()}

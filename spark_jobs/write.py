@@ -1,19 +1,15 @@
-"""Writes the Delta tables, each file with one split and in `_key` order."""
+"""Writes the Delta tables. Each file holds one split or several small days, in the order of split and `_key`."""
 
 import math
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from fraud_models.data.tables.tables import SPLITS, TABLES
-from fraud_models.storage.delta import open_delta, was_compacted
 from fraud_models.storage.location import Location
-from spark_jobs.census import Census
-from spark_jobs.encode import Encoder
 from spark_jobs.read import spark_uri
 
+SHARED_FILE_CELLS = 2_000_000  # Each file has a fixed cost, so small days share one, up to this size.
 CELLS_PER_FILE = 12_000_000
 # Later stages read the files themselves, so a cluster's defaults must not merge, cut or remap them.
 _PLAIN_FILES = {
@@ -25,60 +21,36 @@ _PLAIN_FILES = {
 _TABLE_DEFAULTS = "spark.databricks.delta.properties.defaults."
 
 
-def in_key_order(events: DataFrame, rows_by_split: dict[str, int]) -> DataFrame:
-    """One partition for each file: a single split, and a range of `_key`, sorted.
+def in_key_order(events: DataFrame, rows_by_split: Mapping[str, int], *, sharing: bool = False) -> DataFrame:
+    """One sorted partition for each file: a range of `_key` in one split or, with `sharing`, some whole days.
 
-    The stored order is then random, as training needs it, and owes nothing to the source's order.
+    The stored order within a split is then random, as training needs it, and owes nothing to the source's order.
     """
-    places, first = [], 0
+    places, n_files, room = ["'', array(0, 1)"], 0, 0
     for split, n_rows in rows_by_split.items():
-        n_files = math.ceil(n_rows * len(events.columns) / CELLS_PER_FILE)
-        places += [F.lit(split), F.array(F.lit(first), F.lit(n_files))]
-        first += n_files
-    place = F.try_element_at(F.create_map(*places), F.col("split")) if places else F.array(F.lit(0), F.lit(1))
+        if n_cells := n_rows * len(events.columns):
+            own = 0 if n_cells <= room else math.ceil(n_cells / CELLS_PER_FILE)
+            places.append(f"'{split}', array({n_files if own else n_files - 1}, {own or 1})")
+            n_files, room = n_files + own, (SHARED_FILE_CELLS * sharing if own else room) - n_cells
+    place = F.try_element_at(F.expr(f"map({', '.join(places)})"), F.col("split"))
     within = F.least(F.floor((F.col("_key") / 2.0**64 + 0.5) * place[1]), place[1] - 1)
-    return events.repartitionById(max(first, 1), (place[0] + within).cast("int")).sortWithinPartitions("_key")
+    ordered = events.repartitionById(max(n_files, 1), (place[0] + within).cast("int"))
+    return ordered.sortWithinPartitions(*["split"] * sharing, "_key")
 
 
-def write_tables(
-    events: DataFrame,
-    encoder: Encoder,
-    census: Census,
-    folder: Location,
-    *,
-    splits: Sequence[str] = SPLITS,
-    since: str | None = None,
-) -> dict[str, int]:
-    """Returns each table's Delta version."""
-    _write_plain_files(events.sparkSession)
-
-    def write(table: str) -> int:
-        if since:
-            _restore_layout(events.sparkSession, folder / table)
-        counts = {split: census.count(table=table, split=split) for split in splits}
-        chosen = in_key_order(events.where(F.col("_table") == table), counts)
-        write_table(encoder.encode(chosen), folder / table, since=since)
-        return open_delta(folder / table).version()
-
-    # Much of a Delta write is planning and logging, which leaves cores idle for the other two.
-    with ThreadPoolExecutor(len(TABLES)) as pool:
-        return dict(zip(TABLES, pool.map(write, TABLES), strict=True))
+def is_among(splits: Collection[str]) -> Column:
+    """As one expression: thousands of days would each be a call into the JVM."""
+    return (
+        F.expr(f"split IN ({', '.join(repr(split) for split in sorted(splits))})") if splits else F.lit(False)
+    )
 
 
-def _write_plain_files(spark: SparkSession) -> None:
+def use_plain_files(spark: SparkSession) -> None:
     for key in spark.conf.getAll:
         if key.startswith(_TABLE_DEFAULTS):
             spark.conf.unset(key)
     for key, value in _PLAIN_FILES.items():
         spark.conf.set(key, value)
-
-
-def _restore_layout(spark: SparkSession, folder: Location) -> None:
-    """OPTIMIZE, which lakehouses run on every table, merges the files of several splits."""
-    if was_compacted(open_delta(folder)):
-        rows = spark.read.format("delta").load(spark_uri(folder))
-        counts = {row["split"]: row["count"] for row in rows.groupBy("split").count().sort("split").collect()}
-        write_table(in_key_order(rows, counts), folder)
 
 
 def write_table(
@@ -90,7 +62,11 @@ def write_table(
     """
     rows.sparkSession.conf.set("parquet.enable.dictionary", dictionaries)  # Delta passes on no such option
     options = {
-        **({"replaceWhere": f"split >= '{since}'"} if since else {"overwriteSchema": "true"}),
+        **(
+            {"replaceWhere": f"split >= '{since}'", "mergeSchema": "true"}
+            if since
+            else {"overwriteSchema": "true"}
+        ),
         "optimizeWrite": "false",
         "delta.dataSkippingStatsColumns": "split",  # so that no id or feature value enters the log
     }

@@ -6,13 +6,18 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from benchmarks.in_process import train_here
 from fraud_models.config.schema import Resources
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.tables import Tables
-from fraud_models.learners.plan import Plan
+from fraud_models.lifecycle.plan import Plan, train_here
 from fraud_models.report.publish import publish_report
 from tests.support import QUICK, ROLES, configure, simulated
+
+# For every JVM that a test starts. Small tables never repay Java's optimising compiler, and they repeat the same
+# generated classes.
+os.environ["SPARK_SUBMIT_OPTS"] = (
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -Dspark.sql.codegen.cache.maxEntries=2000"
+)
 
 
 @pytest.fixture(scope="session")
@@ -20,10 +25,6 @@ def spark():
     from spark_jobs.session import spark_session
 
     before = dict(os.environ)
-    # Small tables never repay Java's optimising compiler, and they repeat the same generated classes.
-    os.environ["SPARK_SUBMIT_OPTS"] = (
-        "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -Dspark.sql.codegen.cache.maxEntries=2000"
-    )
     with spark_session(Resources(spark_memory="2g")) as session:
         os.environ.clear()  # jobs that tests start must set up their own
         os.environ.update(before)
@@ -32,7 +33,7 @@ def spark():
 
 @pytest.fixture(scope="session")
 def build(spark):
-    """Runs the table job on a configuration."""
+    """Runs the table job on a configuration, without the tables of a refit."""
     from spark_jobs.build_tables import build_tables
     from spark_jobs.session import input_errors_from_executors
 
@@ -40,7 +41,7 @@ def build(spark):
         inputs = Inputs.open(config)
         inputs.check_columns(config)
         with input_errors_from_executors():
-            build_tables(spark, config, inputs)
+            build_tables(spark, config.model_copy(update={"refit": False}), inputs)
         return Tables.open(config)
 
     return build

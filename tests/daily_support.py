@@ -4,17 +4,16 @@ from datetime import date, timedelta
 
 import pandas as pd
 
-from fraud_models.cli.daily_pipeline import DailyPipeline
-from fraud_models.data.sources.inputs import Inputs
-from fraud_models.lifecycle.backtest import SCORES_FILE, backtest, pending_strategies, strategy_stage
+from benchmarks.in_process import InProcess
+from fraud_models.lifecycle.backtest import SCORES_FILE, strategy_stage
 from fraud_models.lifecycle.days import Days
-from fraud_models.lifecycle.loading import Load
 from fraud_models.storage.layout import BACKTEST
 from tests import support
 from tests.support import configure, simulated
 
 ROLES = support.ROLES | {"scores": [], "exclude": ["incumbent_score", "true_fraud"], "label_delay": "2d"}
 START, NO_FRAUD, NO_ROWS = date(2024, 1, 7), date(2024, 1, 6), date(2024, 1, 8)  # for a window of 4 days
+SETTINGS = {"models": ["lgbm-imputed"], "seeds": 1, "search": {"trials": 4}}
 
 
 def day(number):
@@ -32,26 +31,14 @@ def traffic():
     return rows[(dates != NO_ROWS) & ((dates != NO_FRAUD) | (rows.true_fraud == 0))].reset_index(drop=True)
 
 
-def pipeline(spark, folder, rows, data=None, **daily):
+def pipeline(spark, folder, rows, data=None, settings=None, **daily):
     """Its jobs are the real ones, but start no process. Without `rows`, the source stays as it is."""
-    from spark_jobs.build_days import build_days
-    from spark_jobs.session import input_errors_from_executors
-
-    class Here(DailyPipeline):
-        def start(self, module, arguments, log):
-            if module == "spark_jobs.build_days":
-                as_of = date.fromisoformat(arguments[0].partition("=")[2]) if arguments else None
-                with input_errors_from_executors():
-                    build_days(spark, Load.of(self.config, Inputs.open(self.config), as_of))
-            else:
-                days = Days.open(self.config, BACKTEST)
-                for name in pending_strategies(days):
-                    backtest(days, name)
-
     if rows is not None:
         rows.to_parquet(folder / "traffic.parquet", index=False)
-    config = configure(folder, ROLES | (data or {}), daily={"window": 4, "members": 2} | daily)
-    return Here(str(folder / "run.yaml"), (), config)
+    config = configure(
+        folder, ROLES | (data or {}), daily={"window": 4, "members": 2} | daily, **SETTINGS | (settings or {})
+    )
+    return InProcess(str(folder / "run.yaml"), (), config, spark=spark)
 
 
 def backtest_scores(config, name):

@@ -26,6 +26,7 @@ ROLES = {
 }
 QUICK = {
     "split": {"valid_from": "2024-02-20", "test_from": "2024-03-10"},
+    "refit": False,
     "seeds": 2,
     "search": {"trials": 5},
     "pretrain": {"epochs": 1},

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from fraud_models.cli import daily, scoring
-from fraud_models.cli.options import ConfigFile, Overrides
+from fraud_models.cli.options import ConfigFile, Force, Overrides
 from fraud_models.errors import exit_on_fault
 
 app = typer.Typer(
@@ -108,9 +108,11 @@ def init(
 
 
 @app.command()
-def run(config: ConfigFile, overrides: Overrides = None, dry_run: DryRun = False) -> None:
+def run(
+    config: ConfigFile, overrides: Overrides = None, dry_run: DryRun = False, force: Force = False
+) -> None:
     """Prepare, tune, pretrain, finetune and report. Finished work is not redone."""
-    _run(config, overrides, study=False, dry_run=dry_run)
+    _run(config, overrides, study=False, dry_run=dry_run, force=force)
 
 
 @app.command()
@@ -119,7 +121,9 @@ def study(config: ConfigFile, overrides: Overrides = None, dry_run: DryRun = Fal
     _run(config, overrides, study=True, dry_run=dry_run)
 
 
-def _run(config: str, overrides: list[str] | None, *, study: bool, dry_run: bool) -> None:
+def _run(
+    config: str, overrides: list[str] | None, *, study: bool, dry_run: bool, force: bool = False
+) -> None:
     from fraud_models.cli.pipeline import Pipeline
 
     pipeline = Pipeline.open(config, overrides, study=study)
@@ -128,7 +132,7 @@ def _run(config: str, overrides: list[str] | None, *, study: bool, dry_run: bool
 
         show_estimate(pipeline)
     else:
-        pipeline.run()
+        pipeline.run(force=force)
 
 
 def _add_stage(name: str, description: str) -> None:
@@ -144,7 +148,14 @@ _add_stage("prepare", "Build the cg, no_cg and unlabelled Delta tables with Spar
 _add_stage("tune", "Search LightGBM's settings with Ray Tune.")
 _add_stage("pretrain", "Pre-train the networks' encoders with Ray Train.")
 _add_stage("finetune", "Train the networks with Ray Train.")
-_add_stage("report", "Compare the trained models, and save the best one.")
+
+
+@app.command()
+def report(config: ConfigFile, overrides: Overrides = None, force: Force = False) -> None:
+    """Compare the trained models, and publish the best one."""
+    from fraud_models.cli.pipeline import Pipeline
+
+    Pipeline.open(config, overrides).run(["report"], force=force)
 
 
 @app.command()
@@ -153,17 +164,13 @@ def export(
     model: Annotated[str, Argument(help="One of the run's models, such as lgbm-sr.")],
     output: Annotated[str, Option("--output", "-o", help="A new folder, or a bundle to replace.")],
     overrides: Overrides = None,
+    force: Force = False,
 ) -> None:
-    """Write the bundle of any trained model."""
+    """Write the bundle of any trained model, refitted as the winner is."""
     from fraud_models.cli.pipeline import Pipeline
-    from fraud_models.cli.terminal import show
-    from fraud_models.report.publish import publish_model
     from fraud_models.storage.location import Location
 
-    pipeline = Pipeline.open(config, overrides)
-    with pipeline.exclusive():
-        publish_model(pipeline.plan(), model, Location(output))
-    show(f"Model: {Location(output)}")
+    Pipeline.open(config, overrides).export(model, Location(output), force=force)
 
 
 app.command()(scoring.score)

@@ -32,7 +32,7 @@ def update(
 
 
 def rollback(config: ConfigFile, overrides: Overrides = None) -> None:
-    """Go back to the model before the last update."""
+    """Go back to the model before the last one that was published."""
     from fraud_models.cli.daily_pipeline import DailyPipeline
 
     DailyPipeline.open(config, overrides).roll_back()

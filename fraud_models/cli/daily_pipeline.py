@@ -14,7 +14,7 @@ from fraud_models.lifecycle.loading import Load
 from fraud_models.lifecycle.releases import Releases
 from fraud_models.lifecycle.removal.erase import erase, listed_values
 from fraud_models.lifecycle.removal.purge import expire
-from fraud_models.lifecycle.update import is_withdrawn, learn, publish, roll_back
+from fraud_models.lifecycle.update import has_news
 from fraud_models.storage.layout import BACKTEST, DAILY, MODEL
 
 
@@ -40,15 +40,17 @@ class DailyPipeline(Pipeline):
             load, releases = Load.of(self.config, inputs, as_of), Releases.open(self.config)
             before = releases.day
             try:
-                if is_withdrawn(releases, as_of) and not force:
+                if releases.is_withdrawn(as_of) and not force:
                     show(
                         f"The update for {releases.withdrawn} was rolled back. Give a later day, or add --force."
                     )
                     return
                 if not before or before < as_of:
                     self._load(load, [f"--as-of={as_of}"])
-                    releases = learn(self.config, releases, as_of, force=force)
-                publish(self.config, releases)
+                    if has_news(Days.open(self.config, DAILY), releases):
+                        self.start("ray_jobs.update", [f"--as-of={as_of}", *["--force"] * force], "ray.log")
+                        releases = Releases.open(self.config)
+                releases.publish()
             finally:
                 expire(self.config, as_of)
         if Calibration(**releases.current().json(CALIBRATION_FILE)) == UNCHANGED:
@@ -67,8 +69,8 @@ class DailyPipeline(Pipeline):
 
     def roll_back(self) -> None:
         with self.exclusive():
-            release = roll_back(self.config)
-        which = f"the model for {release.name}" if release.name == release.state else "the earlier model"
+            release = Releases.open(self.config).roll_back()
+        which = f"the model for {release.name}" if release.is_update else "the earlier model"
         show(f"Back at {which}: {self.workdir / MODEL}")
 
     def erase(self, values: dict[str, list[str]], tables: dict[str, str | None]) -> None:

@@ -13,8 +13,9 @@ from fraud_models.data.erased import ERASED
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.rows import count
 from fraud_models.data.tables.tables import tables_are_current
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.work import NetworkWork, Work
+from fraud_models.learners.networks.learners import NetworkWork
+from fraud_models.learners.work import Work
+from fraud_models.lifecycle.plan import Plan
 from fraud_models.storage.layout import DRY_RUN
 
 
@@ -26,7 +27,11 @@ def show_estimate(pipeline: Pipeline) -> None:
             _show(pipeline.plan())
             return
         folder = pipeline.workdir / DRY_RUN
-        overrides = [*pipeline.overrides, f"workdir={json.dumps(folder.uri, ensure_ascii=False)}"]
+        overrides = [
+            *pipeline.overrides,
+            f"workdir={json.dumps(folder.uri, ensure_ascii=False)}",
+            "refit=false",
+        ]
         scratch = Pipeline.open(pipeline.config_file, overrides, study=pipeline.study)
         scratch.hold = pipeline.hold
         try:
@@ -53,7 +58,7 @@ def _show(plan: Plan) -> None:
 
     steps = defaultdict(list)
     for work, model in pending.items():
-        steps[model, type(work).__name__.lower()].append(work)
+        steps[model, work.kind].append(work)
     table = []
     for (model, step), works in steps.items():
         n_rows, seconds = count(plan.tables, works[-1].train), sum(estimates[w].seconds for w in works)
@@ -63,7 +68,9 @@ def _show(plan: Plan) -> None:
     show_table(["Model", "Step", "Runs", "Rows", "Each run", "Time"], table)
     total = in_words(sum(estimate.seconds for estimate in estimates.values()))
     show(f"Estimated training time on this machine: {total}. Early stopping may shorten it.", style="bold")
-    show("Nothing was trained. Work that is finished, or that two models share, is not counted again.")
+    show(
+        "Nothing was trained. Finished work is left out, as is the winner's refit, and shared work counts once."
+    )
 
 
 def in_words(seconds: float) -> str:

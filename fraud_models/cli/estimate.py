@@ -5,7 +5,10 @@ from dataclasses import dataclass, replace
 
 from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.tables import Tables
-from fraud_models.learners.work import Boosting, Finetuning, Imputing, NetworkWork, Search, Work
+from fraud_models.learners.networks.learners import Finetuning, NetworkWork
+from fraud_models.learners.soft_labels.rows import Imputing
+from fraud_models.learners.trees.learner import Boosting, Search
+from fraud_models.learners.work import Work
 
 _MEASURED_SECONDS = 1.0
 _MEASURED_TRIALS = 4
@@ -19,7 +22,7 @@ class Estimate:
 
 def _timed(rows: Rows) -> Rows:
     """Rows that can be read before any work is done, and that a study's shares have in common."""
-    return Rows("labelled", rows.split) if rows.imputed else replace(rows, subset=None)
+    return Rows("labelled", rows.period) if rows.imputed else replace(rows, subset=None)
 
 
 def estimate_trees(tables: Tables, works: list[Work], n_cores: int) -> list[Estimate]:
@@ -42,14 +45,14 @@ def estimate_trees(tables: Tables, works: list[Work], n_cores: int) -> list[Esti
         if isinstance(work, Search):
             seconds = SearchRun(work, tables).cost_in_whole_trials * seconds_a_trial(work) / n_cores
             estimates.append(Estimate(f"{work.n_trials} trials", seconds))
-        elif isinstance(work, Boosting):
+        elif isinstance(work, Boosting) and work.search:
             estimates.append(Estimate("the best settings", seconds_a_trial(work.search) / n_cores))
         elif isinstance(work, Imputing):
             rows, n_fits = Rows("labelled", "train"), N_FOLDS + 1
-            like = Search(work.seed, rows, replace(rows, split="valid"), 1, False, TEACHER_TREES, "ours")
+            like = Search(work.seed, rows, replace(rows, period="valid"), 1, False, TEACHER_TREES, "ours")
             estimates.append(Estimate(f"{n_fits} teachers", n_fits * seconds_a_trial(like) / n_cores))
         else:
-            estimates.append(Estimate("from saved scores", 0))
+            estimates.append(Estimate("from saved scores" if work.engine == "driver" else "not timed", 0))
     return estimates
 
 
@@ -63,7 +66,7 @@ def estimate_networks(tables: Tables, works: list[Work], n_cores: int) -> list[E
             measured[kind] = _seconds_a_row(tables, work, n_cores)
         plan, n_rows = work.schedule, work.rows_an_epoch(tables)
         rows_an_epoch: float = min(n_rows, plan.steps_per_epoch(n_rows) * plan.batch_size)
-        if isinstance(work, Finetuning):
+        if isinstance(work, Finetuning) and work.valid:
             rows_an_epoch += (
                 work.genuine_share * count(tables, work.valid) / 3
             )  # a forward pass is about a third of a step
@@ -101,5 +104,5 @@ def _seconds_a_row(tables: Tables, work: NetworkWork, n_cores: int) -> float:
         return (ends[-1] - ends[0]) / (len(ends) - 1) / len(batch)
 
     # A whole batch of a large network takes minutes on a CPU, so a few rows say how many to time.
-    n_workers = torch.cuda.device_count() or n_cores
+    n_workers = torch.cuda.device_count() if device.type == "cuda" else n_cores
     return time_steps(max(int(_MEASURED_SECONDS / time_steps(16)), 16)) / n_workers

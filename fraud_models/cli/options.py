@@ -8,3 +8,4 @@ ConfigFile = Annotated[str, Argument(metavar="CONFIG", help="The configuration f
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override a key, as in search.trials=20.")
 ]
+Force = Annotated[bool, Option("--force", help="Publish the model even if a check fails.")]

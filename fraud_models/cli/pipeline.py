@@ -9,15 +9,14 @@ from typing import Any, Self
 from fraud_models.cli.supervise import supervise
 from fraud_models.cli.terminal import show, show_results, show_verdict
 from fraud_models.config.load import load_config
-from fraud_models.config.models import MODELS, Trees
+from fraud_models.config.models import MODELS, TREES
 from fraud_models.config.schema import Config
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.tables import Tables, tables_are_current
 from fraud_models.errors import InputError
 from fraud_models.job import RAY_STAGES
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.work import Blending, Work
-from fraud_models.report.publish import publish_report
+from fraud_models.lifecycle.plan import Plan
+from fraud_models.report.publish import check_export, is_reported, publish_model, publish_report
 from fraud_models.storage.layout import LOGS, MODEL, REPORT, STUDY
 from fraud_models.storage.location import Location
 from fraud_models.storage.lock import Hold, exclusive
@@ -35,13 +34,14 @@ class Pipeline:
 
     @classmethod
     def open(cls, config_file: str, overrides: Sequence[str] | None, *, study: bool = False) -> Self:
-        return cls(config_file, overrides or (), load_config(config_file, overrides or ()), study)
+        overrides = [*(overrides or ()), *["refit=false"] * study]  # a study ships no model
+        return cls(config_file, overrides, load_config(config_file, overrides), study)
 
     @property
     def workdir(self) -> Location:
         return Location(self.config.workdir)
 
-    def run(self, stages: Sequence[str] = ("prepare", *RAY_STAGES, "report")) -> None:
+    def run(self, stages: Sequence[str] = ("prepare", *RAY_STAGES, "report"), *, force: bool = False) -> None:
         inputs = Inputs.open(self.config) if "prepare" in stages else None
         with self.exclusive():
             if inputs:
@@ -51,7 +51,7 @@ class Pipeline:
             if on_ray := [stage for stage in stages if stage in RAY_STAGES]:
                 self.train(on_ray)
             if "report" in stages:
-                self.report()
+                self.report(force=force)
 
     def prepare(self, inputs: Inputs, *, then_train: bool = False) -> None:
         if tables_are_current(self.config, inputs.versions):
@@ -76,26 +76,45 @@ class Pipeline:
 
     def _asks_for_workers(self) -> bool:
         resources, models = self.config.resources, self.config.models
-        only_trees = models and all(isinstance(MODELS[name], Trees) for name in models)
+        only_trees = models and all(MODELS[name].learner == TREES for name in models)
         return bool(resources.workers or resources.gpu) and not only_trees
 
     def plan(self) -> Plan:
         return (Plan.of_study if self.study else Plan.of)(self.config, Tables.open(self.config))
 
     def train(self, stages: Sequence[str]) -> None:
-        # The report makes the blends.
-        if not all(isinstance(work, Blending) for work in self.plan().pending(Work)):
+        if self.plan().pending_in(stages):
             self.start("ray_jobs.launch", ["--study"] * self.study + ["--stages", *stages], "ray.log")
         else:
-            show("Every model is trained already.")
+            show(
+                "Every model is trained already."
+                if self.plan().finish()
+                else "This stage has nothing left to do."
+            )
 
-    def report(self) -> None:
+    def refit(self, model: str | None = None) -> None:
+        """Of the winner, by default. The job that trained the last model has usually done it."""
+        from fraud_models.lifecycle.refit import Candidate
+
+        if self.config.refit and not (candidate := Candidate.of(self.plan(), model)).refit_plan.finish():
+            self.start("ray_jobs.launch", [f"--refit={candidate.name}"], "ray.log")
+
+    def export(self, model: str, folder: Location, *, force: bool = False) -> None:
+        with self.exclusive():
+            check_export(self.plan(), model, folder)
+            self.refit(model)
+            publish_model(self.plan(), model, folder, force=force)
+        show(f"Model: {folder}")
+
+    def report(self, *, force: bool = False) -> None:
         if self.study:
             from fraud_models.report.study import gather_study
 
             self.publish_page(STUDY, gather_study(self.plan()), show_verdict)
         else:
-            show_results(publish_report(self.plan()))
+            if not is_reported(plan := self.plan()):
+                self.refit()
+            show_results(publish_report(plan, force=force))
             show(f"Model:  {self.workdir / MODEL}")
             show(f"Report: {self.workdir / REPORT}")
 

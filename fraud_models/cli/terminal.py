@@ -47,6 +47,10 @@ def show_results(results: dict[str, Any]) -> None:
     header = ["Model (* recommended)", "Test AP", "Difference (95% interval)"]
     show_table(header, map(row, results["models"] + results["existing_scores"]))
     show_verdict(results)
+    if (shipped := results["shipped"])["refit"]:
+        show(
+            f"These figures are the tested model's. The shipped one was then trained on {shipped['rows']:,} rows."
+        )
 
 
 def show_backtest(results: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The models that `models:` can name, simplest first. That order breaks ties in the recommendation."""
+"""The registry of models, simplest first. That order breaks ties in the recommendation."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,42 +10,39 @@ RowSet = Literal["cg", "labelled", "cg_plus_frauds", "all"]
 
 
 @dataclass(frozen=True)
-class Trees:
-    """LightGBM, tuned by random search."""
+class Model:
+    """A learner, and the rows that it learns from."""
 
-    rows: RowSet
+    learner: str  # the full name of a subclass of Learner, which is imported only when it is needed
+    rows: RowSet | None = None  # by default, those on which models are tested
     weighted: bool = False
-    imputed: bool = False  # blocked rows get soft labels, and the search is ours
-
-
-@dataclass(frozen=True)
-class Network:
-    """Trained on the Control Group, from scratch or after pre-training, or else on soft labels."""
-
-    size: Size
+    imputed: bool = False  # all traffic, with soft labels for the blocked rows
+    size: Size | None = None  # of a network
     pretraining: Literal["ssl", "dml"] | None = None
-    imputed: bool = False
 
 
-@dataclass(frozen=True)
-class Blend:
-    members: tuple[str, ...]
+TREES = "fraud_models.learners.trees.learner.Boosting"
+TRANSFORMER = "fraud_models.learners.networks.learners.Transformer"
 
-
-MODELS: dict[str, Trees | Network | Blend] = {
-    "lgbm-cg": Trees("cg"),
-    "lgbm-pooled": Trees("labelled"),
-    "lgbm-sr": Trees("labelled", weighted=True),
-    "lgbm-imputed": Trees("all", imputed=True),
-    "tabm-imputed": Network("tabm", imputed=True),
+MODELS = {
+    "lgbm-cg": Model(TREES, "cg"),
+    "lgbm-pooled": Model(TREES, "labelled"),
+    "lgbm-sr": Model(TREES, "labelled", weighted=True),
+    "lgbm-imputed": Model(TREES, imputed=True),
+    "tabm-imputed": Model("fraud_models.learners.networks.learners.Tabm", imputed=True, size="tabm"),
+    "daily-network": Model(
+        "fraud_models.learners.networks.incremental.Incremental", "labelled", weighted=True
+    ),
 }
 _SIZES: tuple[Size, ...] = ("small", "base", "large")
 for _size in _SIZES:
-    MODELS[f"ft-{_size}"] = Network(_size)
-    MODELS[f"ft-{_size}-ssl"] = Network(_size, "ssl")
-    MODELS[f"ft-{_size}-dml"] = Network(_size, "dml")
-MODELS["blend"] = Blend(("lgbm-imputed", "tabm-imputed"))
+    MODELS[f"ft-{_size}"] = Model(TRANSFORMER, size=_size)
+    MODELS[f"ft-{_size}-ssl"] = Model(TRANSFORMER, size=_size, pretraining="ssl")
+    MODELS[f"ft-{_size}-dml"] = Model(TRANSFORMER, size=_size, pretraining="dml")
+MODELS["blend"] = Model("fraud_models.learners.blend.Blending")
 
+DEFAULT_BLEND = ("lgbm-imputed", "tabm-imputed")
+WITHOUT_A_RUN = "lgbm-imputed"  # the model that updates keep current if no run has chosen one
 BASELINE = "lgbm-cg"
 DEFAULT_MODELS = ("lgbm-cg", "lgbm-imputed", "tabm-imputed", "ft-small-ssl", "blend")
 PAPER_ARMS = ("lgbm-cg", "lgbm-pooled", "lgbm-sr")

@@ -15,9 +15,16 @@ from pydantic import (
     model_validator,
 )
 
-from fraud_models.config.models import check_model_name
+from fraud_models.config.models import DEFAULT_BLEND, check_model_name
 from fraud_models.config.spelling import MISSING_WORDS, meanings, normal_word
-from fraud_models.config.strategies import DEFAULT_STRATEGY, MAX_COMPARED, STRATEGIES, check_strategy_name
+from fraud_models.config.strategies import (
+    DEFAULT_STRATEGY,
+    MAX_COMPARED,
+    SHORT_RETENTION_STRATEGY,
+    STRATEGIES,
+    check_strategy_name,
+    strategy_of,
+)
 
 _UNITS = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 
@@ -275,7 +282,7 @@ class Daily(Section):
     strategies: StrategyNames | None = None
     compare: StrategyNames | None = None
     block_days: Count = 7
-    strategy: StrategyName = DEFAULT_STRATEGY
+    strategy: StrategyName | None = None
     retention: Duration | None = None
 
     @model_validator(mode="after")
@@ -302,6 +309,8 @@ class Config(Section):
     split: Split = Split()
     preset: Literal["default", "paper"] = "default"
     models: Annotated[Texts, Field(min_length=1)] | None = None
+    blend: Annotated[Texts, Field(min_length=2)] = DEFAULT_BLEND
+    refit: bool = True
     seeds: Count | None = None
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
     search: Search = Search()
@@ -313,10 +322,17 @@ class Config(Section):
     daily: Daily = Daily()
     resources: Resources = Resources()
 
-    @field_validator("models")
+    @field_validator("models", "blend")
     @classmethod
     def _known_models(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
         return names and tuple(dict.fromkeys(check_model_name(name) for name in names))
+
+    @field_validator("blend")
+    @classmethod
+    def _blends_others(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if "blend" in names:
+            raise ValueError("the blend cannot be one of its own members")
+        return names
 
     @model_validator(mode="after")
     def _split_has_time(self) -> Self:
@@ -334,14 +350,31 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _retention_is_long_enough(self) -> Self:
-        name, retention = self.daily.strategy, self.daily.retention
-        needed = STRATEGIES[name].days_kept(lag=self.lag, window=self.daily.window)
+        name, retention = self.daily.strategy or self.default_strategy, self.daily.retention
+        needed = self._days_needed(name)
         if retention is not None and (needed is None or retention.days < needed):
             raise ValueError(
                 f"{name} reads {f'the last {needed} days' if needed else 'all days'}, counting those that wait "
                 "for labels. Lengthen daily.retention, or choose another daily.strategy"
             )
         return self
+
+    def _days_needed(self, strategy: str) -> int | None:
+        """A tuned model learns from whatever is kept, but from no less than a window."""
+        return self.days_kept("window-lgbm" if strategy_of(strategy).tuned else strategy)
+
+    def days_kept(self, name: str) -> int | None:
+        """How far back a strategy reads rows, those that wait for their labels included. None is without end."""
+        strategy, retention = strategy_of(name), self.daily.retention
+        if strategy.tuned and retention:
+            return retention.days
+        return {"window": self.lag + self.daily.window - 1, "history": None}.get(strategy.learning, self.lag)
+
+    @property
+    def default_strategy(self) -> str:
+        retention = self.daily.retention
+        too_short = retention is not None and retention.days < (self._days_needed(DEFAULT_STRATEGY) or 0)
+        return SHORT_RETENTION_STRATEGY if too_short else DEFAULT_STRATEGY
 
     @property
     def lag(self) -> int:

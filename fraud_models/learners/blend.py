@@ -1,23 +1,76 @@
-"""Blends trained models, from their saved scores alone."""
+"""A learner made of any others: a weighted mean of their log-odds, fitted on their saved scores alone."""
+
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
+from fraud_models.config.models import Model
 from fraud_models.data.tables.populations import choice_rows
 from fraud_models.data.tables.rows import read_columns
 from fraud_models.data.tables.tables import Tables
 from fraud_models.evaluation.decisions.logistic import fit_logistic
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.scores import read_scores, score_files
-from fraud_models.learners.work import Blending
+from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work, learner_of, read_scores
 
 _TOWARDS_EQUAL = 4.0  # the precision of a Gaussian prior on each slope
 
 
-def blend_pending(plan: Plan) -> None:
-    """Those whose members are trained."""
-    for work in plan.pending(Blending):
-        if all(member.stage(plan.tables).done for member in work.members):
-            _blend(plan.tables, work)
+@dataclass(frozen=True)
+class Blending(Learner):
+    names: tuple[str, ...]
+    members: tuple[Learner, ...]
+    weights: tuple[float, ...] | None  # or else they are fitted on validation
+
+    @classmethod
+    def of(cls, model: Model, task: Task) -> "Blending":
+        equal: dict[str, Any] = {
+            name: {"weight": 1 / len(task.config.blend), "settings": {}} for name in task.config.blend
+        }
+        given = {name: each for name, each in (task.settings or equal).items() if each["weight"]}
+        members = tuple(
+            learner_of(name, replace(task, settings=each["settings"])) for name, each in given.items()
+        )
+        weights = None if task.valid else tuple(each["weight"] for each in given.values())
+        return cls(task.seed, members[0].train, tuple(given), members, weights, scored=task.scored)
+
+    @property
+    def engine(self) -> Engine:
+        return "driver"
+
+    def needs(self) -> list[Work]:
+        return list(self.members)
+
+    def recipe(self) -> dict[str, str | None]:
+        backbones = " + ".join(str(member.recipe()["backbone"]) for member in self.members)
+        return super().recipe() | {"backbone": backbones}
+
+    def fit(self, tables: Tables, n_threads: int) -> Fitted:
+        stages = [member.stage(tables) for member in self.members]
+        margins = {
+            name: np.column_stack([read_scores(stage, name) for stage in stages]) for name, _ in self.scored
+        }
+        weights = list(self.weights or self._fit_weights(tables, margins["valid"]))
+        members: list[dict[str, Any]] = []
+        files: dict[str, bytes] = {}
+        for stage, weight in zip(stages, weights, strict=True):
+            for member in stage.manifest["members"] if weight else []:
+                name = PurePath(member["file"])
+                name = name.with_stem(f"{name.stem}-{len(files) + 1}") if str(name) in files else name
+                members.append(member | {"file": str(name), "weight": weight * member.get("weight", 1.0)})
+                files[str(name)] = stage.read(member["file"])
+        settings = {
+            name: {"weight": weight, "settings": stage.manifest["settings"]}
+            for name, stage, weight in zip(self.names, stages, weights, strict=True)
+        }
+        return Fitted(members, files, {name: each @ weights for name, each in margins.items()}, settings)
+
+    def _fit_weights(self, tables: Tables, margins: np.ndarray) -> list[float]:
+        """The rows that a study has dropped from the Control Group are left out here too."""
+        scored = dict(self.scored)["valid"]
+        valid = read_columns(tables, choice_rows(tables, scored.period, self.train.subset))
+        kept = np.isin(read_columns(tables, scored)["_key"], valid["_key"])
+        return blend_weights(margins[kept], valid["label"].to_numpy(), valid["weight"].to_numpy()).tolist()
 
 
 def blend_weights(margins: np.ndarray, label: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -28,24 +81,3 @@ def blend_weights(margins: np.ndarray, label: np.ndarray, weight: np.ndarray) ->
         margins, label, weight, start=np.append(0, equal), precision=precision, least_slope=0
     )[1:]
     return slopes / slopes.sum() if slopes.any() else equal
-
-
-def _blend(tables: Tables, work: Blending) -> None:
-    stages = [member.stage(tables) for member in work.members]
-    margins = {
-        split: np.column_stack([read_scores(stage, split) for stage in stages]) for split in ("valid", "test")
-    }
-    valid = read_columns(tables, choice_rows(tables, work.train.subset))
-    kept = np.isin(read_columns(tables, choice_rows(tables))["_key"], valid["_key"])
-    weights = blend_weights(margins["valid"][kept], valid["label"].to_numpy(), valid["weight"].to_numpy())
-
-    members, files = [], score_files({split: [each @ weights] for split, each in margins.items()})
-    for stage, weight in zip(stages, weights.tolist(), strict=True):
-        (member,) = stage.manifest["members"]
-        if weight:
-            members.append(member | {"weight": weight})
-            files[member["file"]] = stage.read(member["file"])
-    shares = {
-        each.recipe()["backbone"]: round(w, 3) for each, w in zip(work.members, weights.tolist(), strict=True)
-    }
-    work.stage(tables).commit(files, members=members, settings=shares)

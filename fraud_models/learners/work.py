@@ -1,123 +1,164 @@
-"""The kinds of work that training is made of. Each piece is a stage."""
+"""The protocol that every model follows, and the pieces of work that its training is made of.
 
+A piece of work is a value: its fields, the tables and its code are all that its result depends on. That result
+is a stage, so finished work is never done again, whichever command or machine asks for it.
+"""
+
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from pkgutil import resolve_name
+from typing import Any, Literal
 
-from fraud_models.data.tables.rows import Rows, count
-from fraud_models.data.tables.tables import Tables
-from fraud_models.learners.networks.architecture import Architecture, Size
-from fraud_models.learners.networks.training.schedule import ObjectiveName, Schedule
-from fraud_models.learners.trees.space import Space
+import numpy as np
+
+from fraud_models.config.models import MODELS, Model
+from fraud_models.config.schema import Config
+from fraud_models.data.batch import Batch
+from fraud_models.data.tables.populations import choice_rows, evaluation_rows
+from fraud_models.data.tables.rows import Rows, Subset, batches
+from fraud_models.data.tables.tables import Period, Tables
+from fraud_models.storage.arrays import dump_array, load_array
+from fraud_models.storage.code import module_version
 from fraud_models.storage.stage import Stage, fingerprint
+
+# Where Ray does a piece of work: in a task, in Tune's actors, on Train's workers, or in the job's own process.
+Engine = Literal["task", "tune", "train", "driver"]
 
 
 @dataclass(frozen=True)
-class Work:
-    """Its fields are all that its result depends on, besides the tables."""
-
+class Work(ABC):
     seed: int
     train: Rows
 
-    def stage(self, tables: Tables) -> Stage:
-        return tables.work_stage(f"{type(self).__name__.lower()}-{fingerprint(tables.fingerprint, self)}")
+    @property
+    def engine(self) -> Engine:
+        return "task"
+
+    @property
+    def run_stage(self) -> str | None:
+        """The command that does this work. With none, it is done for whichever work needs it."""
+        return None
 
     def needs(self) -> list["Work"]:
+        """The work that must be done first."""
         return []
 
+    @abstractmethod
+    def do(self, tables: Tables, n_threads: int) -> None:
+        """Does the work in this process, and commits its stage."""
+
+    def stage(self, tables: Tables) -> Stage:
+        needs = [need.stage(tables).name for need in self.needs()]
+        digest = fingerprint(tables.fingerprint, self, module_version(type(self).__module__), needs)
+        return tables.work_stage(f"{self.kind}-{digest}")
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
     def with_needs(self) -> list["Work"]:
-        """In an order in which it can all be done."""
+        """This work and all that it needs, in an order in which it can be done."""
         return [*(each for need in self.needs() for each in need.with_needs()), self]
 
+    @contextmanager
+    def timed(self, tables: Tables) -> Iterator[None]:
+        """Records processor time beside the manifest, which stays the same however fast the machine is."""
+        started = time.process_time()
+        yield
+        (self.stage(tables).folder / "seconds" / uuid.uuid4().hex).write_json(time.process_time() - started)
 
-@dataclass(frozen=True)
-class Imputing(Work):
-    """Soft labels for the training and validation rows."""
-
-    flag: Literal["decision", "probability", "cg"]  # what marks the rows that stand for the unlabelled ones
-
-
-@dataclass(frozen=True)
-class Search(Work):
-    valid: Rows
-    n_trials: int
-    prunes: bool
-    max_trees: int
-    space: Space = "paper"
-    imputing: Imputing | None = None
-
-    def needs(self) -> list[Work]:
-        return [self.imputing] if self.imputing else []
+    def seconds(self, tables: Tables) -> float:
+        folder = self.stage(tables).folder / "seconds"
+        return sum(
+            (folder / file.base_name).read_json() for file in folder.files() if file.base_name[0] != "."
+        )
 
 
 @dataclass(frozen=True)
-class Boosting(Work):
-    """One seed of a search's best settings."""
+class Task:
+    """What a model is to learn from. With a validation period it is tuned there; otherwise `settings` hold."""
 
-    search: Search
+    config: Config
+    tables: Tables
+    seed: int
+    train: Period = "train"
+    valid: Period | None = "valid"
+    test: Period | None = "test"
+    subset: Subset | None = None  # of the Control Group, in a study
+    settings: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # those of an earlier fit, or none for the defaults
+    earlier: str | None = None  # the folder of a stage to train on from, for a learner that can
 
-    def needs(self) -> list[Work]:
-        return [self.search]
+    @property
+    def scored(self) -> tuple[tuple[str, Rows], ...]:
+        """The rows on which models are chosen and compared."""
+        valid = [("valid", choice_rows(self.tables, self.valid))] if self.valid else []
+        return (*valid, *([("test", evaluation_rows(self.tables, self.test))] if self.test else []))
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A trained model, exported."""
+
+    members: list[dict[str, Any]]  # as in a bundle: each names a file of LightGBM's text or of ONNX
+    files: dict[str, bytes]  # the members', and any state to train on from
+    scores: dict[str, np.ndarray]  # log-odds on the task's scored rows
+    settings: dict[str, Any]  # with which the same recipe trains on other rows, with no validation
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Learner(Work):
+    """One seed of one model. A family of models is one subclass, named in the registry."""
+
+    scored: tuple[tuple[str, Rows], ...] = field(kw_only=True)
+
+    @property
+    def run_stage(self) -> str | None:
+        return {"train": "finetune", "driver": None}.get(self.engine, "tune")
+
+    @classmethod
+    @abstractmethod
+    def of(cls, model: Model, task: Task) -> "Learner":
+        """Plans the fit. It trains nothing, and imports no library that trains."""
+
+    @abstractmethod
+    def fit(self, tables: Tables, n_threads: int) -> Fitted: ...
 
     def recipe(self) -> dict[str, str | None]:
         """The columns of the paper's Table 2."""
-        return {"backbone": "LightGBM", "pretraining": None, "training": self.train.described}
+        return {"backbone": type(self).__name__, "pretraining": None, "training": self.train.described}
 
+    def score(self, tables: Tables, margins: Callable[[Batch], np.ndarray]) -> dict[str, np.ndarray]:
+        """For `Fitted.scores`, from a function that gives a batch's log-odds."""
+        return {
+            name: np.concatenate([margins(b) for b in batches(tables, rows)]) for name, rows in self.scored
+        }
 
-@dataclass(frozen=True)
-class NetworkWork(Work):
-    objective: ObjectiveName
-    architecture: Architecture
-    schedule: Schedule
-    paper: bool
-    genuine_share: float = field(default=1.0, kw_only=True)  # of those rows, in an epoch
+    def do(self, tables: Tables, n_threads: int) -> None:
+        self.save(tables, self.fit(tables, n_threads))
 
-    def rows_an_epoch(self, tables: Tables) -> int:
-        return rows_an_epoch(tables, self.train, self.genuine_share)
-
-
-@dataclass(frozen=True)
-class Pretraining(NetworkWork):
-    pass
-
-
-@dataclass(frozen=True)
-class Finetuning(NetworkWork):
-    valid: Rows
-    start: Pretraining | None
-    size: Size
-    imputing: Imputing | None = None
-
-    def needs(self) -> list[Work]:
-        return [work for work in (self.imputing, self.start) if work]
-
-    def recipe(self) -> dict[str, str | None]:
-        pretraining = (
-            f"{self.start.objective.upper()} on {self.start.train.described}" if self.start else None
+    def save(self, tables: Tables, fitted: Fitted, **facts: Any) -> None:
+        scores = {f"{name}_scores.npy": dump_array(each) for name, each in fitted.scores.items()}
+        self.stage(tables).commit(
+            fitted.files | scores,
+            members=fitted.members,
+            settings=fitted.settings,
+            history=fitted.history,
+            **facts,
         )
-        backbone = "TabM" if self.size == "tabm" else f"FT-{self.size}"
-        return {"backbone": backbone, "pretraining": pretraining, "training": self.train.described}
 
 
-@dataclass(frozen=True)
-class Blending(Work):
-    members: tuple[Boosting | Finetuning, ...]
-
-    def needs(self) -> list[Work]:
-        return list(self.members)
-
-    def recipe(self) -> dict[str, str | None]:
-        backbones = " + ".join(str(member.recipe()["backbone"]) for member in self.members)
-        return {"backbone": backbones, "pretraining": None, "training": self.train.described}
+def learner_of(name: str, task: Task) -> Learner:
+    model = MODELS[name]
+    return resolve_name(model.learner).of(model, task)
 
 
-@dataclass(frozen=True)
-class Fit:
-    """One seed of one named model. Its stage holds the model and its scores."""
-
-    model: str
-    work: Boosting | Finetuning | Blending
-    cg_share: float = 1.0
-
-
-def rows_an_epoch(tables: Tables, rows: Rows, genuine_share: float) -> int:
-    return count(tables, rows) - round((1 - genuine_share) * count(tables, rows.with_label(0)))
+def read_scores(stage: Stage, name: str) -> np.ndarray:
+    """A fitted model's log-odds on "valid" or "test", in the order of those rows."""
+    return load_array(stage.read(f"{name}_scores.npy"))

@@ -1,1 +1,1 @@
-"""Keeping a model current: one replay loop, day by day, that serves both backtests and updates."""
+"""A model's life: it is chosen, refitted, released, kept current, rolled back, and its rows are erased."""

@@ -1,37 +1,19 @@
 """Traffic by the day: the three Delta tables, in which a row's `split` is its day in UTC."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
-
-import numpy as np
-import pyarrow as pa
+from functools import cached_property
 
 from fraud_models.config.schema import Config
-from fraud_models.data.batch import Batch
-from fraud_models.data.tables.rows import Rows, Subset, count, scan, to_batch
-from fraud_models.data.tables.sample import sample_traffic
+from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
+from fraud_models.data.tables.populations import evaluation_rows
+from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.tables import Tables
-from fraud_models.errors import InputError
-from fraud_models.storage.layout import BACKTEST, TABLES_FOLDER
-from fraud_models.storage.location import Location
-from fraud_models.storage.stage import Stage, code_version, fingerprint
 
 DAY = timedelta(days=1)
-SELECTION_FILE = "selection.json"
-MAX_CELLS = 40_000_000  # of one fit, which holds its rows in memory
-
-
-def days_stage(config: Config, folder: str) -> Stage:
-    if not config.data.time:
-        raise InputError("Daily learning needs data.time, the column that says when a row happened.")
-    return Stage(Location(config.workdir) / folder / TABLES_FOLDER)
-
-
-def backtest_settings(config: Config) -> str:
-    return fingerprint(
-        code_version(), config.data, config.preset, config.seed, str(config.daily.start), config.daily.window
-    )
+HELD_OUT_SHARE = 0.25
+Dates = tuple[str, ...]  # a period of daily tables
 
 
 def midnight(day: date) -> datetime:
@@ -49,18 +31,8 @@ class Days:
     tables: Tables
 
     @staticmethod
-    def open(config: Config, folder: str) -> "Days":
-        stage = days_stage(config, folder)
-        if not stage.done or (folder == BACKTEST and stage.manifest["settings"] != backtest_settings(config)):
-            raise InputError(
-                f"{stage.folder} holds no tables for these settings. Run spark_jobs/build_days.py first, "
-                "and give every job the same --set options."
-            )
-        return Days(config, Tables(stage, stage.manifest))
-
-    @property
-    def folder(self) -> str:
-        return self.tables.stage.folder.parent.name
+    def open(config: Config, owner: str) -> "Days":
+        return Days(config, Tables.open(config, owner))
 
     @property
     def start(self) -> date:
@@ -76,40 +48,70 @@ class Days:
         """The last day whose labels have all arrived when `day` begins."""
         return day - self.config.lag * DAY
 
-    def with_rows(self, first: date, last: date) -> list[str]:
+    def first_to_know(self, labelled: date) -> date:
+        """The first day at whose beginning all the labels of a day have arrived."""
+        return labelled + self.config.lag * DAY
+
+    @cached_property
+    def _stored(self) -> list[str]:
+        counts = self.tables.manifest["counts"].values()
+        stored = {day for by_day in counts for day, each in by_day.items() if each["rows"]}
+        return sorted(stored - {day.isoformat() for day in self.config.daily.skip})
+
+    def with_rows(self, first: date, last: date) -> Dates:
         """Those days that have any, and are not in `daily.skip`."""
-        stored = {day for by_day in self.tables.manifest["counts"].values() for day in by_day}
-        stored -= {day.isoformat() for day in self.config.daily.skip}
-        return sorted(
-            day
-            for day in stored
-            if first.isoformat() <= day <= last.isoformat() and count(self.tables, Rows("all", day))
+        since, until = first.isoformat(), last.isoformat()
+        return tuple(day for day in self._stored if since <= day <= until)
+
+    def labelled_by(self, day: date) -> Dates:
+        """All the days that a model for `day` may learn from. Those that have expired may not be."""
+        retention = self.config.daily.retention
+        return self.with_rows(
+            day - retention.days * DAY if retention else date.min, self.newest_labelled(day)
         )
 
-    def recent(self, day: date) -> tuple[date, date]:
-        """From the newest labelled day to the last one with rows before `day`; or else just the latter."""
-        last = date.fromisoformat(self.with_rows(date.min, day - DAY)[-1])
-        return min(last, self.newest_labelled(day)), last
+    def has_both_classes(self, rows: Rows) -> bool:
+        return all(count(self.tables, rows.with_label(label)) for label in (0, 1))
 
-    def labelled(self, first: date, last: date) -> Batch | None:
-        """The labelled rows with their weights, or None if there is none.
+    def split(self, days: Dates, enough_frauds: float = float("inf")) -> tuple[Dates, Dates] | None:
+        """The days as an earlier and a later period, which has a quarter of the rows or else enough frauds.
 
-        Beyond MAX_CELLS, a random share of each class stands for all of it.
+        None if either would lack frauds or genuine rows.
         """
-        each = [Rows("labelled", day, True) for day in self.with_rows(first, last)]
-        n_rows = np.array([sum(count(self.tables, rows.with_label(y)) for rows in each) for y in (0, 1)])
-        if not n_rows.any():
-            return None
-        columns = self.tables.transform.columns
-        shares, parts = np.minimum(MAX_CELLS / 2 / len(columns) / np.maximum(n_rows, 1), 1), []
-        for stored in (stored for rows in each for stored in scan(self.tables, rows, columns)):
-            batch, share = to_batch(self.tables, stored), shares[stored["label"].to_numpy()]
-            kept = Subset.draws(stored["_key"].to_numpy(), self.config.seed) <= share
-            parts.append(replace(batch, weight=(batch.weight / share).astype(np.float32))[kept])
-        return Batch.concatenate(parts)
+        left, n_frauds, n_earlier = HELD_OUT_SHARE * count(self.tables, Rows("all", days)), 0, len(days)
+        while n_earlier > 1 and left > 0 and n_frauds < enough_frauds:
+            n_earlier -= 1
+            left -= count(self.tables, Rows("all", days[n_earlier]))
+            n_frauds += count(self.tables, Rows("labelled", days[n_earlier], label=1))
+        periods = days[:n_earlier], days[n_earlier:]
+        return (
+            periods if all(self.has_both_classes(evaluation_rows(self.tables, p)) for p in periods) else None
+        )
 
-    def traffic(self, first: date, last: date, n_rows: int) -> Batch | None:
-        """A sample of all rows, labelled or not. It does not depend on which labels have arrived."""
-        days, columns = self.with_rows(first, last), self.tables.transform.columns
-        parts = list(sample_traffic(self.tables, days, n_rows, columns))
-        return to_batch(self.tables, pa.concat_batches(parts).sort_by("_key")) if parts else None
+    def recent(self, day: date, n_rows: int) -> Dates:
+        """The days before `day`, back to the newest labelled one, and further until they hold `n_rows`."""
+        days, newest = self.with_rows(date.min, day - DAY), self.newest_labelled(day).isoformat()
+        first = len(days)
+        while first and (n_rows > 0 or days[first - 1] >= newest):
+            first -= 1
+            n_rows -= count(self.tables, Rows("all", days[first]))
+        return days[first:]
+
+    def transform_file(self, day: date) -> str:
+        """That of the transform which knows what the days before `day` showed."""
+        grown = self.tables.manifest.get("transforms", {}).items()
+        return [TRANSFORM_FILE, *(file for since, file in grown if since <= day.isoformat())][-1]
+
+    @cached_property
+    def first_transform(self) -> FeatureTransform:
+        return self.tables.read_transform(TRANSFORM_FILE)
+
+    def digests(self, last: date) -> dict[str, str]:
+        """For each stored day up to `last`, a text that changes when its rows do, or when it is skipped."""
+        known, used = self.tables.manifest.get("digests", {}), set(self._stored)
+        skipped = {day.isoformat() for day in self.config.daily.skip}
+        return {
+            day: digest if day in used else "skipped"
+            for day, digest in known.items()
+            if day <= last.isoformat() and (day in used or day in skipped)
+        }

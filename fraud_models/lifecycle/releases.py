@@ -1,6 +1,6 @@
-"""The bundles that updates have published, and the state that each one's successor starts from.
+"""Every model that has been published in WORKDIR/model, and the way back. Nothing else writes that folder.
 
-One small file says which is current. Replacing it is what commits an update or a rollback.
+One small file says which release is current. Replacing it is what commits a release or a rollback.
 """
 
 from dataclasses import asdict, dataclass, field, replace
@@ -10,24 +10,25 @@ from typing import Any
 from fraud_models.bundle.manifest import Contents
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
-from fraud_models.storage.layout import DAILY
+from fraud_models.storage.layout import DAILY, MODEL
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import Stage
 
-FORMAT = 1
+FORMAT = 2
 N_KEPT = 30
 _FILE = "releases.json"
 # What may change from one update to the next. Anything else would make the state mean something else.
 _READING = {"source", "outcomes", "as_of", "encoding", "time_format", "positive", "negative", "unknown"}
+_VOUCHING = {"known_in_advance", "max_unlabelled_cg", "max_weight"}
 _FREE = {
-    "data": _READING | {"exclude", "scores", "segment"},
-    "daily": {"strategies", "compare", "block_days", "retention", "skip"},
+    "data": _READING | _VOUCHING | {"exclude", "scores", "segment", "blocked_values", "allowed_values"},
+    "daily": {"strategy", "strategies", "compare", "block_days", "retention", "skip"},
 }
 
 
-def learning_settings(config: Config) -> dict[str, Any]:
+def learning_settings(config: Config, strategy: str) -> dict[str, Any]:
     """Only what was set, so that a release which adds a key, or changes a default, still opens the state."""
-    settings: dict[str, Any] = {"seed": config.seed, "daily.strategy": config.daily.strategy}
+    settings: dict[str, Any] = {"seed": config.seed, "daily.strategy": strategy}
     for section, free in _FREE.items():
         given = getattr(config, section).model_dump(mode="json", exclude=free, exclude_defaults=True)
         settings |= {f"{section}.{key}": value for key, value in given.items()}
@@ -36,47 +37,62 @@ def learning_settings(config: Config) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Release:
-    name: str  # its folder
-    state: str | None  # the day whose state goes with it
+    name: str  # its folder: an update's day, or else it ends in the bundle's checksum
+    state: str | None  # the day of the update state that goes with it
     as_of: str = ""  # of the update that made it
+    findings: list[dict[str, Any]] = field(default_factory=list)  # the gate's
+
+    @property
+    def is_update(self) -> bool:
+        return self.name == self.state
 
 
 @dataclass(frozen=True)
 class Releases:
-    folder: Location
-    settings: dict[str, Any]
+    workdir: Location
+    settings: dict[str, Any] = field(default_factory=dict)  # of the updates
     stack: list[Release] = field(default_factory=list)  # the current one is last
     withdrawn: str | None = None  # the latest `as_of` that was rolled back
 
     @staticmethod
     def open(config: Config) -> "Releases":
-        folder = Location(config.workdir) / DAILY
-        if not (folder / _FILE).is_file():
-            return Releases(folder, learning_settings(config))
+        empty = Releases(Location(config.workdir))
+        if not (file := empty.folder / _FILE).is_file():
+            return empty
         try:
-            saved = (folder / _FILE).read_json()
+            saved = file.read_json()
             if saved["format"] > FORMAT:
                 raise InputError(
-                    f"{folder} has format {saved['format']}, and this release reads up to {FORMAT}. Upgrade tabfraud."
+                    f"{empty.folder} has format {saved['format']}, and this release reads up to {FORMAT}. "
+                    "Upgrade tabfraud."
                 )
-            return Releases(
-                folder, saved["settings"], [Release(**each) for each in saved["stack"]], saved["withdrawn"]
-            )
+            stack = [Release(**each) for each in saved["stack"]]
+            return Releases(empty.workdir, saved["settings"], stack, saved["withdrawn"])
         except InputError:
             raise
         except (ValueError, KeyError, TypeError):
             raise InputError(
-                f"{folder / _FILE} is damaged. Restore it, or delete {folder} to begin anew."
+                f"{file} is damaged. Restore it, or delete {empty.folder} to begin anew."
             ) from None
 
     @property
+    def folder(self) -> Location:
+        return self.workdir / DAILY
+
+    @property
     def day(self) -> date | None:
-        """The day that the current state is for."""
+        """The day that the current update state is for."""
         state = self.stack[-1].state if self.stack else None
         return date.fromisoformat(state) if state else None
 
+    def strategy(self, config: Config) -> str:
+        """Updates carry on with the strategy that they began with, unless the configuration names one."""
+        return config.daily.strategy or (
+            self.settings["daily.strategy"] if self.day else config.default_strategy
+        )
+
     def require_same_settings(self, config: Config) -> None:
-        now = learning_settings(config)
+        now = learning_settings(config, self.strategy(config))
         if self.day and (
             changed := [key for key in now | self.settings if now.get(key) != self.settings.get(key)]
         ):
@@ -88,13 +104,71 @@ class Releases:
     def bundle_folder(self, name: str) -> Location:
         return self.folder / f"releases/{name}/model"
 
-    def state(self, day: date) -> Stage:
+    def state(self, day: date | str) -> Stage:
         return Stage(self.folder / f"releases/{day}/state")
 
     def current(self) -> Contents:
         return Contents.read(self.bundle_folder(self.stack[-1].name))
 
-    def commit(self, stack: list[Release], **changes: Any) -> "Releases":
+    def published(self) -> Contents | None:
+        try:
+            return Contents.read(self.workdir / MODEL)
+        except InputError:
+            return None
+
+    def add(self, bundle: Contents, release: Release, **changes: Any) -> "Releases":
+        """Commits a release and publishes it. A published model that is no release yet is kept as one first."""
+        stack = list(self.stack)
+        if (stranger := self._stranger()) and stranger != bundle:
+            stack.append(self.release_of(stranger, "before"))
+            stranger.write(self.bundle_folder(stack[-1].name))
+        if stack and stack[-1].name == release.name:  # a run that is repeated, or finished after a kill
+            stack.pop()
+        if not self._holds(release.name, bundle):
+            bundle.write(self.bundle_folder(release.name))
+        releases = self._commit([*stack, release], **changes)
+        bundle.publish(self.workdir / MODEL)
+        return releases
+
+    def release_of(
+        self, bundle: Contents, origin: str, findings: list[dict[str, Any]] | None = None
+    ) -> Release:
+        """For a bundle that no update made. It leaves the update state as it is."""
+        state = self.stack[-1].state if self.stack else None
+        return Release(f"{origin}-{bundle.seal[:16]}", state, findings=findings or [])
+
+    def publish(self) -> None:
+        """Finishes a release that was committed and then killed. A model that was put there by hand stays."""
+        if self.stack and not self._stranger():
+            self.current().publish(self.workdir / MODEL)
+
+    def roll_back(self) -> Release:
+        """To the bundle, and the update state, before the last release."""
+        if len(self.stack) < 2:
+            raise InputError(f"{self.folder} holds no earlier model to go back to.")
+        *stack, last = self.stack
+        Contents.read(self.bundle_folder(stack[-1].name)).publish(self.workdir / MODEL)
+        self._commit(stack, withdrawn=max(last.as_of, self.withdrawn or ""))
+        return stack[-1]
+
+    def is_withdrawn(self, as_of: date) -> bool:
+        """So that a scheduler's retry does not undo a rollback."""
+        return as_of.isoformat() <= (self.withdrawn or "")
+
+    def _holds(self, name: str, bundle: Contents) -> bool:
+        try:
+            return Stage(self.bundle_folder(name)).done and Contents.read(self.bundle_folder(name)) == bundle
+        except InputError:
+            return False
+
+    def _stranger(self) -> Contents | None:
+        """The published model, if it is not one of the releases."""
+        published = self.published()
+        if not published or (self.day and "day" in published.manifest["lineage"]):
+            return None
+        return None if any(each.name.endswith(published.seal[:16]) for each in self.stack) else published
+
+    def _commit(self, stack: list[Release], **changes: Any) -> "Releases":
         """Then deletes what is no longer listed."""
         releases = replace(self, stack=stack[-N_KEPT:], **changes)
         listed = [asdict(release) for release in releases.stack]

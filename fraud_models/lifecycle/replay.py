@@ -1,124 +1,154 @@
-"""One strategy, moved on a day at a time. The model for a day knows only what had arrived before it began."""
+"""One strategy, moved on a day at a time. The model for a day knows only what had arrived before it began.
 
-import time
-from dataclasses import dataclass
+A backtest is a loop over such steps, and an update takes the steps since the last one.
+"""
+
+from dataclasses import asdict, dataclass, replace
 from datetime import date
+from typing import Any
 
 import numpy as np
 
-from fraud_models.config.strategies import STRATEGIES
 from fraud_models.data.batch import Batch
+from fraud_models.data.features.transform import TRANSFORM_FILE
+from fraud_models.data.tables.rows import Rows
+from fraud_models.data.tables.sample import sample_labelled, traffic_batch
+from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import InputError
-from fraud_models.lifecycle.days import DAY, Days
-from fraud_models.lifecycle.evidence import Evidence
-from fraud_models.lifecycle.learner import make_learner
+from fraud_models.learners.work import Work
+from fraud_models.lifecycle.days import DAY, Dates
+from fraud_models.lifecycle.forward_scores import ForwardScores
+from fraud_models.lifecycle.learning_schedule import LearningSchedule
+from fraud_models.lifecycle.packaging import MIN_THRESHOLD_ROWS
+from fraud_models.lifecycle.plan import Plan, Train
+from fraud_models.lifecycle.trained import Scored, Trained
 from fraud_models.lifecycle.transfer import Transfer
+from fraud_models.storage.location import to_json
 from fraud_models.storage.stage import Stage
 
 _TRANSFER_ROWS = 50_000
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """A newly labelled day, as the model saw it before it learned from it."""
+class NewDay:
+    """A day whose labels have just arrived, as the model scored it before it learned from it."""
 
     day: date
-    rows: Batch
-    margins: np.ndarray
-    before: Evidence
+    scored: Scored | None  # None if no row has a label
+    before: ForwardScores
 
 
 class Replay:
     day: date  # the day that the model is for
     learned: tuple[date, date]  # the first and the last day that it has learned from
+    model: Trained
+    stage: Stage  # with the model's files, and any state to train on from
 
-    def __init__(self, name: str, days: Days) -> None:
-        self.name, self.strategy, self.days = name, STRATEGIES[name], days
-        self.learner = make_learner(self.strategy, days)
-        self.transfer, self.evidence = Transfer.identity(days.tables.transform), Evidence({})
+    def __init__(self, schedule: LearningSchedule, train: Train, threads: int | None = None) -> None:
+        self.schedule, self.days, self.train, self._threads = schedule, schedule.days, train, threads
+        self.transfer, self.forward = Transfer.identity(self.days.first_transform), ForwardScores({}, {})
         self.seconds = 0.0  # of processor time spent on learning, since this object was made
 
-    @staticmethod
-    def begin(name: str, days: Days) -> "Replay":
-        """With the model for the first scored day."""
-        replay = Replay(name, days)
-        replay.day = days.start
-        if not replay._train_anew():
+    def begin(self, day: date) -> "Replay":
+        if not (period := self.schedule.period(day, None)):
             raise InputError(
-                f"{name} finds no fraud, or no genuine row, to learn from by {days.start}. "
+                f"{self.schedule.name} finds no fraud, or no genuine row, to learn from by {day}. "
                 "Set a later daily.start, or a longer daily.window."
             )
-        replay._follow_traffic()
-        return replay
+        self.day = day
+        self._learn(period, None)
+        self._follow_traffic(day - DAY)
+        return self
 
-    def advance(self) -> Lesson | None:
-        """To the next day. If the newly labelled day lacks frauds or genuine rows, nothing is learned."""
+    def advance(self, *, learning: bool = True) -> NewDay:
+        """To the next day. Without `learning`, the newly labelled day is only scored."""
         self.day += DAY
-        newest, lesson = self.days.newest_labelled(self.day), None
-        if rows := self.days.labelled(newest, newest):
-            rows = self._transfer_of(newest)(rows)
-            lesson = Lesson(newest, rows, self.learner.margins(rows), self.evidence)
-            self.evidence += Evidence.of(newest, rows, lesson.margins)
-            if _has_both_classes(rows) and (newest - self.learned[1]).days >= self.strategy.days_between_fits:
-                if self.strategy.learning == "incremental":
-                    self._learn(rows, self.learned[0], lesson.margins)
-                elif self.strategy.learning != "never":
-                    self._train_anew()
-        self._follow_traffic()
-        return lesson
+        newest = self.days.newest_labelled(self.day)
+        self._follow_traffic(newest)
+        new = NewDay(newest, self.on(newest), self.forward)
+        if new.scored and (traffic := traffic_batch(self.tables, newest.isoformat(), MIN_THRESHOLD_ROWS)):
+            self.forward = self.forward.with_day(newest, new.scored, self.model.margins(traffic))
+        if learning and (period := self.schedule.period(self.day, self.learned[1])):
+            self._learn(period, self.stage)
+        # A day is scored with the mapping of the day before. Its own would look ahead, and hide an attack.
+        self._follow_traffic(self.day - DAY)
+        return new
+
+    @property
+    def tables(self) -> Tables:
+        """As the model sees them."""
+        return self.days.tables.seen_through(self.model.transform)
+
+    def on(self, day: date) -> Scored | None:
+        """The model's scores on a day's labelled rows."""
+        rows = Rows("labelled", self.days.with_rows(day, day), weighted=True)
+        batch = sample_labelled(self.tables, rows, self.days.config.seed)
+        return Scored(self.model.margins(batch), batch.label, batch.weight) if batch else None
 
     def score(self, rows: Batch) -> np.ndarray:
-        """Probabilities of fraud, for rows of the tables."""
-        return self.evidence.calibration(self.learner.margins(self.transfer(rows)))
+        """Probabilities of fraud, for rows of `tables`."""
+        return self.forward.calibration(self.model.margins(rows))
 
-    def save(self, stage: Stage) -> None:
+    def save(self, stage: Stage, **facts: Any) -> None:
         stage.commit(
-            self.learner.save(),
+            self.stage.read_all() | {TRANSFORM_FILE: to_json(self.model.transform.to_json())},
+            members=self.stage.manifest["members"],
             day=self.day.isoformat(),
             learned=[day.isoformat() for day in self.learned],
-            transfer=self.transfer.scores if self.strategy.transfer else None,
-            evidence=self.evidence.days,
+            transfer=self.transfer.scores if self.schedule.strategy.transfer else None,
+            evidence=self.forward.days,
+            traffic=self.forward.traffic,
+            recipe=asdict(self.schedule.recipe),
+            **facts,
         )
 
-    @staticmethod
-    def restore(name: str, days: Days, stage: Stage) -> "Replay":
-        replay, saved = Replay(name, days), stage.manifest
-        replay.learner.restore({file: stage.read(file) for file in saved["files"]})
-        replay.day, first, last = map(date.fromisoformat, [saved["day"], *saved["learned"]])
-        replay.learned, replay.evidence = (first, last), Evidence(saved["evidence"])
+    def restore(self, stage: Stage) -> "Replay":
+        saved = stage.manifest
+        self.day, first, last = map(date.fromisoformat, [saved["day"], *saved["learned"]])
+        self.learned, self.forward = (first, last), ForwardScores(saved["evidence"], saved.get("traffic", {}))
         if saved["transfer"]:
-            replay.transfer = Transfer(days.tables.transform, saved["transfer"])
-        return replay
+            self.transfer = Transfer(self.days.first_transform, saved["transfer"])
+        transform = self.transfer.transform
+        if "members" in saved:
+            self.stage, transform = stage, Tables(stage, saved).read_transform(TRANSFORM_FILE)
+        else:
+            self.stage = self._from_format_1(stage)
+        self.model = Trained.of_stage(self.stage, transform, self._threads)
+        return self
 
-    def _train_anew(self) -> bool:
-        last = self.days.newest_labelled(self.day)
-        window = self.days.config.daily.window
-        first = last - (window - 1) * DAY if self.strategy.learning == "window" else date.min
-        rows = self.days.labelled(first, last)
-        if not rows or not _has_both_classes(rows):
-            return False
-        self._learn(rows, date.fromisoformat(self.days.with_rows(first, last)[0]))
-        return True
+    def _from_format_1(self, state: Stage) -> Stage:
+        """Such a state holds LightGBM's file, or a network that is exported by training on from it with no rows."""
+        tables, (file,) = self.days.tables.seen_through(self.transfer.transform), state.manifest["files"]
+        if file.endswith(".txt"):
+            (stage := tables.work_stage("state")).commit(state.read_all(), members=[{"file": file}])
+            return stage
+        recipe = self.schedule.recipe
+        trains_on = replace(
+            self.schedule, recipe=replace(recipe, settings=(recipe.settings or {}) | {"trains_on": True})
+        )
+        fit = trains_on.fit(tables, self.day, (), state.folder.uri)
+        self.train(Plan(self.days.config, tables, [fit]))
+        return fit.work.stage(tables)
 
-    def _learn(self, rows: Batch, first: date, margins: np.ndarray | None = None) -> None:
-        seed = np.random.default_rng([self.days.config.seed, self.day.toordinal()]).integers(2**31)
-        started = time.process_time()
-        self.learner.learn(rows, int(seed), margins)
-        self.seconds += time.process_time() - started
+    def _learn(self, period: Dates, earlier: Stage | None) -> None:
+        strategy, config = self.schedule.strategy, self.days.config
+        transform = self.transfer.transform if strategy.transfer else self.schedule.transform(self.day)
+        tables = self.days.tables.seen_through(transform)
+        fit = self.schedule.fit(
+            tables, self.day, period, earlier.folder.uri if earlier and not strategy.tuned else None
+        )
+        self.train(plan := Plan(config, tables, [fit]))
+        self.stage = fit.work.stage(tables)
+        self.model = Trained.of_stage(self.stage, transform, self._threads)
+        self.seconds += sum(work.seconds(tables) for work in plan.work(Work))
+        trained_on = earlier and strategy.learning == "incremental"
+        first = self.learned[0] if trained_on else date.fromisoformat(period[0])
         self.learned = first, self.days.newest_labelled(self.day)
 
-    def _follow_traffic(self) -> None:
-        """A day is scored with the mapping of the day before. Its own would look ahead, and hide an attack."""
-        self.transfer = self._transfer_of(self.day - DAY)
-
-    def _transfer_of(self, day: date) -> Transfer:
-        if not self.strategy.transfer:
-            return self.transfer
-        started, traffic = time.process_time(), self.days.traffic(day, day, _TRANSFER_ROWS)
-        transfer = self.transfer.refitted(traffic) if traffic else self.transfer
-        self.seconds += time.process_time() - started
-        return transfer
-
-
-def _has_both_classes(rows: Batch) -> bool:
-    return 0 < rows.label.sum() < len(rows)
+    def _follow_traffic(self, day: date) -> None:
+        """Under the transfer step, the model sees rows with the mapping of this day's traffic."""
+        if self.schedule.strategy.transfer:
+            first = self.days.tables.seen_through(self.transfer.first)
+            if traffic := traffic_batch(first, self.days.with_rows(day, day), _TRANSFER_ROWS):
+                self.transfer = self.transfer.refitted(traffic)
+                self.model = replace(self.model, transform=self.transfer.transform)

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import ndtr
 
 from fraud_models.data.batch import Batch
-from fraud_models.data.features.curves import Curve
 from fraud_models.data.features.transform import FeatureTransform
 
 MIN_VALUES = 100  # fewer show more noise than distribution
@@ -42,7 +41,7 @@ class Transfer:
         return Transfer(first, [feature.scores for feature in first.numerical])
 
     def refitted(self, traffic: Batch) -> "Transfer":
-        """From a sample of later traffic. A feature with too few values in it keeps its mapping."""
+        """From later traffic, as `first` encodes it. A feature with too few values there keeps its mapping."""
         scores = list(self.scores)
         for i, (feature, column) in enumerate(zip(self.first.numerical, traffic.numbers.T, strict=True)):
             known, knots = column[~np.isnan(column)], np.array(feature.scores, np.float32)
@@ -51,22 +50,8 @@ class Transfer:
                 scores[i] = match(knots, known, (knots, ndtr(knots.astype(float)))).tolist()
         return Transfer(self.first, scores)
 
-    @property
+    @cached_property
     def transform(self) -> FeatureTransform:
         """From raw values to transferred ones."""
         pairs = zip(self.first.numerical, self.scores, strict=True)
         return replace(self.first, numerical=[replace(feature, scores=scores) for feature, scores in pairs])
-
-    def __call__(self, rows: Batch) -> Batch:
-        """From the tables' values to transferred ones."""
-        numbers = rows.numbers.copy()
-        for i, curve in self._curves.items():
-            numbers[:, i] = curve(numbers[:, i])
-        return replace(rows, numbers=numbers)
-
-    @cached_property
-    def _curves(self) -> dict[int, Curve]:
-        pairs = enumerate(zip(self.first.numerical, self.scores, strict=True))
-        return {
-            i: Curve(feature.scores, scores) for i, (feature, scores) in pairs if scores != feature.scores
-        }

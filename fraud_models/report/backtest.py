@@ -5,13 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from fraud_models.config.strategies import DEFAULT_COMPARED, MAX_COMPARED, STRATEGIES
+from fraud_models.config.strategies import (
+    DEFAULT_COMPARED,
+    DEFAULT_STRATEGY,
+    MAX_COMPARED,
+    STRATEGIES,
+    strategy_of,
+)
 from fraud_models.data.tables.populations import evaluation_rows, is_unbiased
 from fraud_models.evaluation.metrics.ranks import LEVEL, rank_test
 from fraud_models.lifecycle.backtest import METRICS, scaled_k, strategy_stage
+from fraud_models.lifecycle.choice import TIE
 from fraud_models.lifecycle.days import Days
 from fraud_models.report.lineage import lineage
-from fraud_models.report.measure import TIE
 
 MIN_BLOCKS = 5
 _SIMPLEST = "simplest of the incremental strategies that tie for best"
@@ -49,7 +55,8 @@ def _strategy(days: Days, name: str) -> dict[str, Any]:
         **{f"mean_{metric}": _mean(saved["days"], metric) for metric in METRICS},
         "seconds": saved["seconds"],
         "first_fit_seconds": saved["first_fit_seconds"],
-        "days_kept": STRATEGIES[name].days_kept(lag=days.config.lag, window=days.config.daily.window),
+        "days_kept": days.config.days_kept(name),
+        "model": saved["model"],
         "days": saved["days"],
     }
 
@@ -96,8 +103,13 @@ def _verdict(results: dict[str, Any]) -> list[str]:
         f"{ranked[0]['name']} has the highest mean daily AP, {ranked[0]['mean_ap']:.3f}, over {len(days)} days "
         f"from {days[0]['date']}."
     ]
+    lines += [
+        f"{each['name']}, the default, is {each['model']} trained anew each day: {each['mean_ap']:.3f}."
+        for each in ranked
+        if each["name"] == DEFAULT_STRATEGY
+    ]
     incremental, retrained = (
-        [each for each in results["strategies"] if STRATEGIES[each["name"]].learning in kinds]
+        [each for each in results["strategies"] if strategy_of(each["name"]).learning in kinds]
         for kinds in (["incremental"], ["window", "history"])
     )
     if incremental and retrained:

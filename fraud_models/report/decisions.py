@@ -68,6 +68,6 @@ def _existing_scores(test: Evaluation, n_rows: int) -> list[tuple[str, np.ndarra
     if not names:
         return []
     columns = [f"_score_{i}" for i in range(len(names))]
-    traffic = pa.Table.from_batches(sample_traffic(test.plan.tables, ["valid"], n_rows, columns))
+    traffic = pa.Table.from_batches(sample_traffic(test.plan.tables, "valid", n_rows, columns))
     valid = Evaluation(test.plan, "valid", traffic).existing_scores().values()
     return [(n, v[0], t[0]) for n, v, t in zip(names, valid, test.existing_scores().values(), strict=True)]

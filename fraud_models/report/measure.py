@@ -1,4 +1,4 @@
-"""From saved scores to figures: the choice on validation, then the comparison on test."""
+"""From saved scores to the figures of the comparison."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,17 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fraud_models.config.models import MODELS
-from fraud_models.data.tables.rows import read_columns
-from fraud_models.errors import InputError
+from fraud_models.data.tables.rows import Rows, read_columns
 from fraud_models.evaluation.metrics.bootstrap import paired_bootstrap
 from fraud_models.evaluation.metrics.ranking import average_precision, precision_recall_curve
-from fraud_models.learners.blend import blend_pending
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.scores import read_scores, scored_rows
-from fraud_models.learners.work import Fit
+from fraud_models.learners.work import read_scores
+from fraud_models.lifecycle.choice import require_trained
+from fraud_models.lifecycle.plan import Fit, Plan
 
-TIE = 0.005  # validation APs this close, relative to the best, are tied
 MAX_SEGMENTS = 20
 MIN_FRAUD_UNITS = 20  # a bootstrap over fewer fraudulent rows or entities takes noise for a difference
 
@@ -33,11 +29,17 @@ class Evaluation:
 
     @staticmethod
     def load(plan: Plan, split: str) -> "Evaluation":
-        blend_pending(plan)
+        require_trained(plan)
         data = plan.config.data
         extra = ["_entity", *(f"_score_{i}" for i in range(len(data.scores)))]
         extra += [column for column, name in (("_segment", data.segment), ("_amount", data.amount)) if name]
-        return Evaluation(plan, split, read_columns(plan.tables, scored_rows(plan.tables)[split], extra))
+        return Evaluation(
+            plan, split, read_columns(plan.tables, dict(plan.fits[0].work.scored)[split], extra)
+        )
+
+    @property
+    def rows(self) -> Rows:
+        return dict(self.plan.fits[0].work.scored)[self.split]
 
     @cached_property
     def label(self) -> np.ndarray:
@@ -48,13 +50,7 @@ class Evaluation:
         return self.columns["weight"].to_numpy()
 
     def scores(self, fit: Fit) -> np.ndarray:
-        stage = fit.work.stage(self.plan.tables)
-        if not stage.done:
-            raise InputError(
-                f"{fit.model} is not trained yet. Run `tabfraud tune` and `tabfraud finetune` with the same "
-                "settings first, or `tabfraud run`."
-            )
-        return read_scores(stage, self.split)
+        return read_scores(fit.work.stage(self.plan.tables), self.split)
 
     def model_scores(self) -> dict[str, np.ndarray]:
         """[seeds, rows] for each model."""
@@ -75,19 +71,8 @@ class Evaluation:
 
     def ap(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> list[float]:
         """For each seed's scores."""
-        weight = self.weight[rows] if scored_rows(self.plan.tables)[self.split].weighted else None
+        weight = self.weight[rows] if self.rows.weighted else None
         return [average_precision(self.label[rows], score[rows], weight) for score in scores]
-
-    def best_fit(self, model: str) -> Fit:
-        """The model's best seed on these rows."""
-        fits = [fit for fit in self.plan.fits if fit.model == model]
-        return max(fits, key=lambda fit: self.ap(self.scores(fit)[None]))
-
-
-def recommend(valid_ap: dict[str, float]) -> str:
-    """The best model on validation. Of those tied with it, the first in the registry, which is the simplest."""
-    best = max(valid_ap.values())
-    return next(name for name in MODELS if name in valid_ap and valid_ap[name] >= best * (1 - TIE))
 
 
 def compare(test: Evaluation, scores: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:

@@ -1,49 +1,78 @@
-"""Finishes a run: the report's own stage first, then copies at the top of the work directory."""
+"""Finishes a run: the report's own stage first, then the release, and copies at the top of the work directory."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 from fraud_models.bundle.manifest import THRESHOLDS_FILE, Contents
+from fraud_models.data.checks.finding import Finding, warn_of_failed
 from fraud_models.errors import InputError, suggestion
-from fraud_models.learners.plan import Plan
+from fraud_models.lifecycle.gate import BEATS_GUESSING, require
+from fraud_models.lifecycle.plan import Plan
+from fraud_models.lifecycle.releases import Releases
 from fraud_models.report.lineage import lineage
 from fraud_models.storage.layout import MODEL, REPORT, REPORT_STAGE, RESULTS, STAGES
 from fraud_models.storage.location import Location, to_json
 from fraud_models.storage.stage import Stage, fingerprint
 
 
-def publish_report(plan: Plan) -> dict[str, Any]:
+def is_reported(plan: Plan) -> bool:
+    return _stage(plan).done
+
+
+def publish_report(plan: Plan, *, force: bool = False) -> dict[str, Any]:
     """An earlier run's report and model stay in that run's stage."""
-    workdir = Location(plan.config.workdir)
-    stage = _stage(plan)
+    workdir, stage = Location(plan.config.workdir), _stage(plan)
     if not stage.done:
+        from fraud_models.lifecycle.refit import Candidate
         from fraud_models.report.page import render
         from fraud_models.report.results import gather
 
-        results, bundle = gather(plan)
-        bundle.write(stage.folder / MODEL)
+        winner = Candidate.of(plan)
+        results = gather(winner, shipment := winner.ship())
+        shipment.bundle.write(stage.folder / MODEL)
         stage.commit({RESULTS: to_json(results), REPORT: render("report.html.j2", results)})
-    Contents.read(stage.folder / MODEL).publish(workdir / MODEL)
+    results = json.loads(stage.read(RESULTS))
+    findings = [Finding(**each) for each in results["shipped"]["gate"]]
+    _release(plan, Contents.read(stage.folder / MODEL), findings, force)
     for file in (REPORT, RESULTS):
         (workdir / file).write(stage.read(file))
-    return json.loads(stage.read(RESULTS))
+    return results
 
 
-def publish_model(plan: Plan, model: str, folder: Location) -> None:
-    """Writes the bundle of any of the plan's models, to an empty folder or over another bundle."""
-    from fraud_models.bundle.export import make_bundle
-    from fraud_models.report.measure import Evaluation
-
+def check_export(plan: Plan, model: str, folder: Location) -> None:
     if model not in plan.models:
         raise InputError(f"This run has no model {model!r}.{suggestion(model, plan.models)}")
     if folder.files() and not (folder.is_folder() and (folder / THRESHOLDS_FILE).is_file()):
         raise InputError(f"{folder} exists and is not a bundle. Name a new folder.")
-    kept = Stage(_stage(plan).folder / f"{MODEL}-{model}")
-    if not kept.done:
-        make_bundle(plan, Evaluation.load(plan, "valid").best_fit(model)).write(kept.folder)
-    Contents.read(kept.folder).publish(folder)
+
+
+def publish_model(plan: Plan, model: str, folder: Location, *, force: bool = False) -> None:
+    """Writes the bundle of any of the plan's models, to an empty folder or over another bundle."""
+    from fraud_models.lifecycle.refit import Candidate
+
+    check_export(plan, model, folder)
+    shipment = Candidate.of(plan, model).ship()
+    shipment.bundle.write(_stage(plan).folder / f"{MODEL}-{model}")  # where `erase` finds it
+    if folder == Location(plan.config.workdir) / MODEL:
+        _release(plan, shipment.bundle, shipment.findings, force)
+    else:
+        shipment.bundle.publish(folder)
+
+
+def _release(plan: Plan, bundle: Contents, findings: list[Finding], force: bool) -> None:
+    """A model that cannot beat guessing may still be the first, or replace another such."""
+    releases = Releases.open(plan.config)
+    published, last = releases.published(), releases.stack[-1].findings if releases.stack else []
+    as_weak = not published or any(each["check"] == BEATS_GUESSING and not each["passed"] for each in last)
+    if not force and published != bundle:
+        held = [each for each in findings if not (as_weak and each.check == BEATS_GUESSING)]
+        require(held, f"The run's report is in {_stage(plan).folder}.")
+    warn_of_failed(findings)
+    releases.add(bundle, releases.release_of(bundle, "run", list(map(asdict, findings))))
 
 
 def _stage(plan: Plan) -> Stage:
-    name = fingerprint(plan.tables.fingerprint, lineage(plan.config, plan.tables))
+    fits = [fit.work.stage(plan.tables).name for fit in plan.fits]
+    name = fingerprint(fits, lineage(plan.config, plan.tables))
     return Stage(Location(plan.config.workdir) / STAGES / f"{REPORT_STAGE}{name}")

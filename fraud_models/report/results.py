@@ -1,19 +1,17 @@
 """Everything that results.json holds. The page is drawn from it alone."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from fraud_models.bundle.bundle import Bundle
-from fraud_models.bundle.export import make_bundle
-from fraud_models.bundle.manifest import Contents
 from fraud_models.data.tables.populations import is_unbiased
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.scores import scored_rows
-from fraud_models.learners.work import Blending, Fit
+from fraud_models.lifecycle.plan import Fit, Plan
+from fraud_models.lifecycle.refit import Candidate, Shipment
 from fraud_models.report.decisions import measure_decisions
 from fraud_models.report.lineage import lineage
-from fraud_models.report.measure import Evaluation, by_segment, compare, recommend
+from fraud_models.report.measure import Evaluation, by_segment, compare
 from fraud_models.report.verdict import verdict
 
 _TABLE_FACTS = (
@@ -29,31 +27,30 @@ _TABLE_FACTS = (
 )
 
 
-def gather(plan: Plan) -> tuple[dict[str, Any], Contents]:
-    """The results, and the recommended model's bundle."""
+def gather(winner: Candidate, shipment: Shipment) -> dict[str, Any]:
+    choice, plan, recommended = winner.choice, winner.choice.plan, winner.name
     valid, test = Evaluation.load(plan, "valid"), Evaluation.load(plan, "test")
-    valid_ap = {
-        name: valid.ap(scores) for name, scores in (valid.model_scores() | valid.existing_scores()).items()
+    valid_ap = choice.valid_ap | {
+        name: valid.ap(scores)[0] for name, scores in valid.existing_scores().items()
     }
     scores = test.model_scores() | test.existing_scores()
     figures = {
-        name: {"name": name, "valid_ap": float(np.mean(valid_ap[name])), **measured}
+        name: {"name": name, "valid_ap": valid_ap[name], **measured}
         for name, measured in compare(test, scores).items()
     }
     fits = {name: [fit for fit in plan.fits if fit.model == name] for name in plan.models}
-    best = {name: valid.best_fit(name) for name in plan.models}
-    recommended = recommend({name: figures[name]["valid_ap"] for name in plan.models})
-    bundle = make_bundle(plan, best[recommended])
+    best = {name: choice.best_fit(name) for name in plan.models}
     transform = plan.tables.transform
     results = {
         "recommended": recommended,
+        "shipped": shipment.facts | {"gate": [asdict(finding) for finding in shipment.findings]},
         "baseline": plan.baseline,
         "unbiased": is_unbiased(plan.tables),
         "models": [figures[name] | _training(plan, fits[name], best[name]) for name in plan.models],
         "existing_scores": [figures[name] for name in figures if name not in fits],
         "valid": _population(valid),
         "test": _population(test),
-        "decisions": measure_decisions(test, Bundle(bundle), test.scores(best[recommended])),
+        "decisions": measure_decisions(test, Bundle(winner.tested_bundle), test.scores(best[recommended])),
         "segments": by_segment(test, scores),
         "features": {
             "numerical": [feature.name for feature in transform.numerical],
@@ -62,12 +59,12 @@ def gather(plan: Plan) -> tuple[dict[str, Any], Contents]:
         **{key: plan.tables.manifest[key] for key in _TABLE_FACTS},
         "lineage": lineage(plan.config, plan.tables),
     }
-    return {"verdict": verdict(results), **results}, bundle
+    return {"verdict": verdict(results), **results}
 
 
 def _population(evaluation: Evaluation) -> dict[str, Any]:
     return {
-        "described": scored_rows(evaluation.plan.tables)[evaluation.split].described,
+        "described": evaluation.rows.described,
         "rows": len(evaluation.label),
         "frauds": int(evaluation.label.sum()),
         "fraud_rate": float(np.average(evaluation.label, weights=evaluation.weight)),
@@ -77,7 +74,7 @@ def _population(evaluation: Evaluation) -> dict[str, Any]:
 def _training(plan: Plan, fits: list[Fit], best: Fit) -> dict[str, Any]:
     manifests = [fit.work.stage(plan.tables).manifest for fit in fits]
     histories = []
-    if not isinstance(best.work, Blending):
+    if manifests[0]["history"]:
         for before in best.work.needs():
             if history := before.stage(plan.tables).manifest.get("history"):
                 histories.append({"phase": "Pre-training", "runs": [history]})

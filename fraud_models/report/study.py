@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fraud_models.data.tables.rows import Rows, scan
-from fraud_models.learners.plan import Plan
+from fraud_models.lifecycle.plan import Plan
 from fraud_models.report.lineage import lineage
 from fraud_models.report.measure import Evaluation, spread
 

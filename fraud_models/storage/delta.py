@@ -1,6 +1,7 @@
 """Delta tables without a JVM."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -42,9 +43,21 @@ def was_compacted(delta: Any) -> bool:
     return False
 
 
-def data_files(folder: Location, delta: Any, *, empty: bool = False) -> list[tuple[str, Location]]:
-    """Each data file of one of our tables, after the one split that it holds, in `_key` order."""
-    added = sorted(pa.table(delta.get_add_actions(flatten=True)).to_pylist(), key=lambda a: a["path"])
-    return [
-        (file.get("min.split"), folder / file["path"]) for file in added if empty or file["num_records"] != 0
-    ]
+@dataclass(frozen=True)
+class DataFile:
+    """A file of one of our tables. It holds the splits from `first` to `last`: one, or several small days."""
+
+    location: Location
+    first: str
+    last: str
+
+
+def data_files(folder: Location, delta: Any, *, empty: bool = False) -> list[DataFile]:
+    """In the order of their rows: by split, and then by `_key`."""
+    added = pa.table(delta.get_add_actions(flatten=True)).to_pylist()
+    files = (
+        DataFile(folder / file["path"], file.get("min.split") or "", file.get("max.split") or "")
+        for file in added
+        if empty or file["num_records"] != 0
+    )
+    return sorted(files, key=lambda file: (file.first, file.location.uri))

@@ -3,8 +3,8 @@
 RESULTS, REPORT, MODEL = "results.json", "report.html", "model"
 STUDY = "study"
 TABLES_FOLDER, STAGES = "tables", "stages"
-BACKTEST, DAILY, DRY_RUN = "backtest", "daily", "dry-run"  # each has tables of its own
+REFIT, BACKTEST, DAILY, DRY_RUN = "refit", "backtest", "daily", "dry-run"  # each has tables of its own
 SCRATCH = "scratch"  # inside a folder of tables, while they are built
 LOGS = "logs"
 REPORT_STAGE = "report-"  # how the name of a report's stage begins
-CLEARED = (TABLES_FOLDER, STAGES, BACKTEST, DAILY, DRY_RUN, LOGS)  # folders whose files may be deleted
+CLEARED = (TABLES_FOLDER, STAGES, REFIT, BACKTEST, DAILY, DRY_RUN, LOGS)  # folders whose files may be deleted

@@ -4,9 +4,6 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, is_dataclass
-from functools import cache
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,18 +12,6 @@ from fraud_models.errors import InputError
 from fraud_models.storage.location import Location
 
 MANIFEST = "manifest.json"
-_SOURCE = (".py", ".j2", ".css")
-
-
-@cache
-def code_version() -> str:
-    """The release, and a digest of its source, so that an edited checkout reuses no stale stage."""
-    root = Path(__file__).parents[2]
-    digest = hashlib.sha256()
-    for package in ("fraud_models", "spark_jobs", "ray_jobs"):
-        for file in sorted(file for file in (root / package).rglob("*") if file.suffix in _SOURCE):
-            digest.update(file.read_bytes())
-    return f"{version('tabfraud')}+{digest.hexdigest()[:12]}"
 
 
 def checksum(content: bytes) -> str:
@@ -77,9 +62,16 @@ class Stage:
         checksums = {name: checksum(content) for name, content in files.items()}
         (self.folder / MANIFEST).write_json({**facts, "files": checksums})
 
-    def amend(self, **facts: Any) -> None:
-        """Changes facts at one stroke. The files stay."""
-        (self.folder / MANIFEST).write_json(self.manifest | facts)
+    def amend(self, added: Mapping[str, bytes] = {}, /, **facts: Any) -> None:
+        """Changes facts, and adds files, at one stroke. The other files stay."""
+        for name, content in added.items():
+            (self.folder / name).write(content)
+        manifest = self.manifest | facts
+        files = manifest["files"] | {name: checksum(content) for name, content in added.items()}
+        (self.folder / MANIFEST).write_json(manifest | {"files": files})
+
+    def read_all(self) -> dict[str, bytes]:
+        return {name: self.read(name) for name in self.manifest["files"]}
 
     def read(self, name: str) -> bytes:
         file = self.folder / name

@@ -267,7 +267,12 @@ def test_updates_erasure_and_scoring_work_in_the_store_with_keys_from_a_profile(
 
     daily, rows = STORE / "daily", traffic.to_pandas()
     config = (STORE / "configs/daily.yaml").uri
-    source = {"workdir": daily.uri, "data": SETTINGS["data"], "daily": {"retention": "30d"}}
+    source = {
+        "workdir": daily.uri,
+        "data": SETTINGS["data"] | {"label_delay": "0"},
+        "daily": {"retention": "30d"},
+    }
+    source["search"] = {"trials": 4}
     Location(config).write(json.dumps(source).encode())
     run("update", config, "--as-of=2024-01-11")
     assert "Erased 1 row" in run("erase", config, "--id", rows.txn[0])

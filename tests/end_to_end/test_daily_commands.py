@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pandas as pd
 
-from tests.daily_support import ROLES, backtest_scores, day, traffic
+from tests.daily_support import ROLES, SETTINGS, backtest_scores, day, traffic
 from tests.end_to_end.watching import watch
 from tests.support import configure, tabfraud
 
@@ -14,8 +14,8 @@ from tests.support import configure, tabfraud
 def test_an_update_that_was_killed_gives_the_scores_of_the_backtest_on_ray(tmp_path):
     rows = traffic()
     rows.to_csv(tmp_path / "traffic.csv", index=False)
-    daily = {"window": 4, "strategies": ["window-lgbm", "incremental"]}
-    config = configure(tmp_path, ROLES | {"source": "traffic.csv"}, daily=daily)
+    daily = {"window": 4, "strategies": ["winner", "incremental"], "strategy": "incremental"}
+    config = configure(tmp_path, ROLES | {"source": "traffic.csv"}, daily=daily, **SETTINGS)
 
     backtest = watch(tmp_path, "backtest", "run.yaml")
     assert backtest.status == 0, backtest.printed
@@ -23,7 +23,7 @@ def test_an_update_that_was_killed_gives_the_scores_of_the_backtest_on_ray(tmp_p
     assert "tests were skipped" in backtest.printed
     results = json.loads((tmp_path / "run/backtest.json").read_text())
     assert [(each["name"], len(each["days"])) for each in results["strategies"]] == [
-        ("window-lgbm", 10),
+        ("winner", 10),
         ("incremental", 10),
     ]
 

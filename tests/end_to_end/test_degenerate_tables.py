@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.in_process import train_here
 from fraud_models import load_bundle
+from fraud_models.data.tables.populations import evaluation_rows
 from fraud_models.data.tables.rows import count, read_columns
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.scores import read_scores, scored_rows
+from fraud_models.learners.work import read_scores
+from fraud_models.lifecycle.plan import Plan, train_here
 from fraud_models.report.publish import publish_model, publish_report
 from fraud_models.storage.location import Location
 from tests.support import configure
@@ -71,6 +71,7 @@ def test_it_trains_and_scores(build, tmp_path, kinds, batch_size):
     settings = {
         "models": MODELS,
         "seeds": 1,
+        "refit": False,
         "search": {"trials": 4},
         "pretrain": training,
         "finetune": training,
@@ -85,7 +86,7 @@ def test_it_trains_and_scores(build, tmp_path, kinds, batch_size):
     if kinds != "constant":
         assert max(model["test_ap"] for model in results["models"]) > 2 * results["test"]["fraud_rate"]
 
-    test = rows.iloc[read_columns(plan.tables, scored_rows(plan.tables)["test"], ["id"])["id"].to_numpy()]
+    test = rows.iloc[read_columns(plan.tables, evaluation_rows(plan.tables, "test"), ["id"])["id"].to_numpy()]
     for fit in plan.fits:
         publish_model(plan, fit.model, Location(tmp_path / fit.model))
         bundle = load_bundle(tmp_path / fit.model)

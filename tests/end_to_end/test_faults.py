@@ -84,7 +84,7 @@ def test_a_run_that_is_killed_in_every_stage_ends_as_an_undisturbed_one(folder):
         "stages/search-*/trials/*.json": False,
         "stages/pretraining-*/checkpoint.safetensors": False,
         "stages/finetuning-*/checkpoint.safetensors": True,
-        "stages/blending-*/manifest.json": False,  # the report's first step
+        "stages/blending-*/manifest.json": False,  # just before the refit
     }
     for sign, job_too in signs.items():
         kill_at(sign, folder, workdir, job_too)

@@ -20,13 +20,14 @@ import pytest
 import torch
 from deltalake import DeltaTable
 
-from benchmarks.in_process import train_here
+from fraud_models import load_bundle
 from fraud_models.data.tables.tables import SPLITS, TABLES, Tables
+from fraud_models.learners.networks.learners import Finetuning, Pretraining
 from fraud_models.learners.networks.trainer import ENCODER_FILE, NetworkTrainer
 from fraud_models.learners.networks.training.checkpoint import load_weights
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.scores import read_scores
-from fraud_models.learners.work import Boosting, Finetuning, Pretraining, Search
+from fraud_models.learners.trees.learner import Boosting, Search
+from fraud_models.learners.work import read_scores
+from fraud_models.lifecycle.plan import Plan, train_here
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import Stage
 from fraud_models.toolchain import DELTA_SETTINGS, java_home, spark_jars
@@ -174,7 +175,9 @@ def alone(plan, tmp_path_factory):
 def test_a_clusters_own_defaults_change_no_stored_file(plan, build, tmp_path):
     own = build(plan.config.model_copy(update={"workdir": str(tmp_path)}))
     for table, split in product(TABLES, SPLITS):
-        theirs, ours = ([pq.read_table(f.path) for f in t.files(table, split)] for t in (plan.tables, own))
+        theirs, ours = (
+            [pq.read_table(f.location.path) for f in t.files(table, split)] for t in (plan.tables, own)
+        )
         assert theirs == ours != []
     assert len({str(DeltaTable(f"{t.stage.folder}/cg").protocol()) for t in (plan.tables, own)}) == 1
 
@@ -183,6 +186,9 @@ def test_the_report_finishes_the_run(plan, logs, config_file):
     assert tabfraud("report", config_file).returncode == 0
     results = json.loads(Path(plan.config.workdir, "results.json").read_text())
     assert [model["name"] for model in results["models"]] == plan.models
+    shipped = load_bundle(f"{plan.config.workdir}/model").manifest
+    assert (shipped["name"], shipped["lineage"]["refit"]) == (results["recommended"], True)
+    assert f"Training {shipped['name']} again" in logs["finetune"]
     assert min(model["test_ap"] for model in results["models"]) > 2 * results["test"]["fraud_rate"]
 
 

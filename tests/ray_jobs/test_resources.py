@@ -8,8 +8,8 @@ import pytest
 from fraud_models.config.schema import Resources
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import InputError
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.work import Finetuning
+from fraud_models.learners.networks.learners import Finetuning
+from fraud_models.lifecycle.plan import Plan
 from ray_jobs import check_resources
 from ray_jobs.resources import Layout, worker_layout
 from tests.support import QUICK, ROLES, configure

@@ -10,13 +10,13 @@ import pytest
 from deltalake import write_deltalake
 from scipy.stats import norm
 
-from benchmarks.in_process import train_here
 from fraud_models.config.models import PAPER_ARMS
 from fraud_models.data.tables.populations import choice_rows, evaluation_rows, is_unbiased
 from fraud_models.data.tables.rows import Rows, read_columns
 from fraud_models.errors import InputError
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.work import Imputing, Work
+from fraud_models.learners.soft_labels.rows import Imputing
+from fraud_models.learners.work import Work
+from fraud_models.lifecycle.plan import Plan, train_here
 from fraud_models.report.publish import publish_report
 from spark_jobs import fit, write
 from tests.support import QUICK, ROLES, configure, simulated, stored_rows

@@ -7,18 +7,17 @@ import pytest
 from deltalake import write_deltalake
 from pyspark.sql import functions as F
 
-from benchmarks.in_process import train_here
 from fraud_models.bundle.bundle import Bundle
-from fraud_models.bundle.export import make_bundle
 from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.score_table import score_table
 from fraud_models.config.models import MODELS
 from fraud_models.data.sources.source import Source
+from fraud_models.data.tables.populations import evaluation_rows
 from fraud_models.data.tables.rows import read_columns
 from fraud_models.errors import InputError
-from fraud_models.learners.blend import blend_pending
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.scores import read_scores, scored_rows
+from fraud_models.learners.work import read_scores
+from fraud_models.lifecycle.plan import Plan, train_here
+from fraud_models.lifecycle.refit import Candidate
 from fraud_models.storage.location import Location
 from spark_jobs.score import check_output, score, scored
 from spark_jobs.session import input_errors_from_executors
@@ -51,10 +50,9 @@ def small_run(build, payments, tmp_path_factory):
 def test_training_the_api_the_command_and_spark_agree(spark, small_run, payments, tmp_path, model, preset):
     config, tables = small_run
     train_here(plan := Plan.of(config.model_copy(update={"models": (model,), "preset": preset}), tables))
-    blend_pending(plan)
     (fit,) = plan.fits
-    bundle = Bundle(contents := make_bundle(plan, fit))
-    ids = read_columns(tables, scored_rows(tables)["test"], ["id"])["id"].to_pylist()
+    bundle = Bundle(contents := Candidate.of(plan).tested_bundle)
+    ids = read_columns(tables, evaluation_rows(tables, "test"), ["id"])["id"].to_pylist()
     rows = pa.Table.from_pandas(payments.to_pandas().set_index("txn").loc[ids])
     pq.write_table(rows, file := str(tmp_path / "rows.parquet"))
     score_table(bundle, Source.open(file), Location(tmp_path / "scores.parquet"))

@@ -33,9 +33,21 @@ def fit_transform(
     sample: pa.RecordBatch, data: Data, *, typed: bool
 ) -> tuple[FeatureTransform, dict[str, str]]:
     """Returns the transform for the sample's columns, and the reason for each one that it leaves out."""
+    transform, left_out = fit_columns(sample, safe_names(sample.schema.names), data, typed=typed)
+    if not transform.names:
+        raise InputError(
+            "No column is left to be a feature: each has a role, is excluded, is empty or holds times."
+        )
+    return transform, left_out
+
+
+def fit_columns(
+    sample: pa.RecordBatch, columns: dict[str, str], data: Data, *, typed: bool
+) -> tuple[FeatureTransform, dict[str, str]]:
+    """`columns` maps each name in the source to that in the tables."""
     notation = notation_of(data)
     numerical, categorical, worded_flags, left_out = [], [], [], {}
-    for name, column in safe_names(sample.schema.names).items():
+    for name, column in columns.items():
         values = sample[name]
         kind = kind_of(values, notation, typed=typed)
         own = [] if name in data.numerical else _names_like_missing(values, notation)
@@ -55,10 +67,6 @@ def fit_transform(
                 worded_flags.append(name)
         else:
             left_out[name] = "it holds times, and later rows would all lie beyond those seen in training"
-    if not numerical and not categorical:
-        raise InputError(
-            "No column is left to be a feature: each has a role, is excluded, is empty or holds times."
-        )
     check_n_categories({feature.name: len(feature.vocabulary) for feature in categorical})
     return FeatureTransform(numerical, categorical, notation, tuple(worded_flags)), left_out
 

@@ -2,7 +2,7 @@
 
 from fraud_models.config.models import RowSet
 from fraud_models.data.tables.rows import Rows, Subset
-from fraud_models.data.tables.tables import Tables
+from fraud_models.data.tables.tables import Period, Tables
 
 
 def _method(tables: Tables) -> str:
@@ -15,7 +15,7 @@ def is_unbiased(tables: Tables) -> bool:
 
 
 def rows_of(
-    tables: Tables, name: RowSet, split: str, *, weighted: bool = False, subset: Subset | None = None
+    tables: Tables, name: RowSet, period: Period, *, weighted: bool = False, subset: Subset | None = None
 ) -> Rows:
     """The named rows under their simplest name, so that models which would be equal are trained once.
 
@@ -27,22 +27,22 @@ def rows_of(
         name = "cg"
     if name != "all" and not tables.has_rows("cg"):
         name = "labelled"
-    return Rows(name, split, weighted and (_method(tables) != "none" or subset is not None), subset)
+    return Rows(name, period, weighted and (_method(tables) != "none" or subset is not None), subset)
 
 
-def evaluation_rows(tables: Tables, split: str, subset: Subset | None = None) -> Rows:
+def evaluation_rows(tables: Tables, period: Period, subset: Subset | None = None) -> Rows:
     """The Control Group. A logged probability may differ from row to row, and then only weights are fair."""
     if _method(tables) == "logged":
-        return rows_of(tables, "labelled", split, weighted=True, subset=subset)
-    return rows_of(tables, "cg", split, subset=subset)
+        return rows_of(tables, "labelled", period, weighted=True, subset=subset)
+    return rows_of(tables, "cg", period, subset=subset)
 
 
-def choice_rows(tables: Tables, subset: Subset | None = None) -> Rows:
-    """The validation rows on which the recommendation is made.
+def choice_rows(tables: Tables, period: Period = "valid", subset: Subset | None = None) -> Rows:
+    """The rows on which a model is chosen or calibrated.
 
     Where the weights are exact, every labelled fraud can count, which
     makes the choice steadier than the Control Group alone does.
     """
-    if tables.manifest["selection"]["exact"] and tables.has_rows("cg"):
-        return rows_of(tables, "labelled", "valid", weighted=True, subset=subset)
-    return evaluation_rows(tables, "valid", subset)
+    if tables.manifest["selection"].get("exact") and tables.has_rows("cg"):
+        return rows_of(tables, "labelled", period, weighted=True, subset=subset)
+    return evaluation_rows(tables, period, subset)

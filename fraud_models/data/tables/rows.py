@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fraud_models.config.models import RowSet
 from fraud_models.data.batch import Batch
-from fraud_models.data.tables.tables import Tables
+from fraud_models.data.features.transform import MISSING_CODE
+from fraud_models.data.tables.tables import Period, Tables, splits_of
 from fraud_models.storage.arrays import load_array
 
 READ_ROWS = 16_384
@@ -51,7 +53,7 @@ class Subset:
 @dataclass(frozen=True)
 class Rows:
     name: RowSet
-    split: str
+    period: Period
     weighted: bool = False
     subset: Subset | None = None
     label: int | None = None  # only the rows with this label
@@ -77,21 +79,27 @@ class Rows:
         }
 
 
-def targets_file(table: str, split: str, index: int) -> str:
-    return f"{table}-{split}-{index}.npy"
+def targets_file(table: str, period: Period, index: int) -> str:
+    return f"{table}-{splits_of(period)[0]}-{index}.npy"
 
 
 def scan_file(
     tables: Tables, rows: Rows, table: str, index: int, columns: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
     """The chosen rows of one of a table's files, with `label` and the `weight` that they count for."""
-    file, label = tables.files(table, rows.split)[index], rows.parts()[table]
+    file, label = tables.files(table, rows.period)[index], rows.parts()[table]
     subset = rows.subset if table == "cg" else None
+    splits = None if file.first == file.last else pa.array(splits_of(rows.period))
     if rows.imputed:
-        targets = load_array(tables.work_stage(rows.imputed).read(targets_file(table, rows.split, index)))
-    with pq.ParquetFile(file.path, filesystem=file.fs) as reader:
+        targets = load_array(tables.work_stage(rows.imputed).read(targets_file(table, rows.period, index)))
+    with pq.ParquetFile(file.location.path, filesystem=file.location.fs) as reader:
         wanted = list(dict.fromkeys(["_key", "label", "weight", *columns]))
-        for batch in reader.iter_batches(READ_ROWS, columns=wanted, use_threads=False):
+        for batch in reader.iter_batches(
+            READ_ROWS, columns=wanted + ["split"] * bool(splits), use_threads=False
+        ):
+            if splits:
+                batch = batch.filter(pc.is_in(batch["split"], splits))
+                batch = batch.select([name for name in wanted if name in batch.schema.names])
             if label is not None:
                 batch = batch.filter(batch["label"].to_numpy(zero_copy_only=False) == label)
             if subset:
@@ -112,7 +120,7 @@ def _with_column(batch: pa.RecordBatch, name: str, values: np.ndarray) -> pa.Rec
 
 
 def scan_table(tables: Tables, rows: Rows, table: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    for index in range(len(tables.files(table, rows.split))):
+    for index in range(len(tables.files(table, rows.period))):
         yield from scan_file(tables, rows, table, index, columns)
 
 
@@ -132,24 +140,28 @@ def count(tables: Tables, rows: Rows, table: str | None = None) -> int:
         return sum(count(tables, rows, table) for table in rows.parts())
     if table == "cg" and rows.subset:
         return sum(map(len, scan_table(tables, replace(rows, imputed=None), table, ())))
-    n_rows, n_frauds = tables.count(table, rows.split), tables.count(table, rows.split, "frauds")
+    n_rows, n_frauds = tables.count(table, rows.period), tables.count(table, rows.period, "frauds")
     return {None: n_rows, 1: n_frauds, 0: n_rows - n_frauds}[rows.parts()[table]]
 
 
 def to_batch(tables: Tables, stored: pa.RecordBatch) -> Batch:
-    def matrix(columns: list[str], dtype: type) -> np.ndarray:
+    """A file that was written before a column had values lacks that column."""
+
+    def matrix(columns: list[str], dtype: type, missing: float = np.nan) -> np.ndarray:
         values: np.ndarray = np.empty((len(columns), len(stored)), dtype)
         for row, column in zip(values, columns, strict=True):
-            row[:] = stored[column].to_numpy(zero_copy_only=False)
+            row[:] = stored[column].to_numpy(zero_copy_only=False) if column in present else missing
         return np.ascontiguousarray(values.T)
 
-    return Batch(
-        numbers=matrix([feature.column for feature in tables.transform.numerical], np.float32),
-        categories=matrix([feature.column for feature in tables.transform.categorical], np.int32),
+    transform, present = tables.stored_transform, set(stored.schema.names)
+    batch = Batch(
+        numbers=matrix([feature.column for feature in transform.numerical], np.float32),
+        categories=matrix([feature.column for feature in transform.categorical], np.int32, MISSING_CODE),
         label=matrix(["label"], np.float32)[:, 0],
         weight=matrix(["weight"], np.float32)[:, 0],
     )
+    return tables.recoder(batch) if tables.recoder else batch
 
 
 def batches(tables: Tables, rows: Rows) -> Iterator[Batch]:
-    return (to_batch(tables, stored) for stored in scan(tables, rows, tables.transform.columns))
+    return (to_batch(tables, stored) for stored in scan(tables, rows, tables.columns))

@@ -62,7 +62,7 @@ class Shuffled:
     def __init__(self, tables: Tables, rows: Rows, *, seed: int) -> None:
         self._tables, self._rows, self._seed = tables, rows, seed
         self._counts = {table: count(tables, rows, table) for table in rows.parts()}
-        self._n_buffers = math.ceil(len(self) * len(tables.transform.columns) / BUFFER_CELLS)
+        self._n_buffers = math.ceil(len(self) * len(tables.columns) / BUFFER_CELLS)
         self._whole: Batch | None = None
         if self._n_buffers == 1:
             self._whole = Batch.concatenate([b for table in self._counts for b in self._read(table, None)])
@@ -77,9 +77,9 @@ class Shuffled:
         return (buffer for lap in count_up(1) for buffer in self._buffers(epoch, lap))
 
     def _read(self, table: str, rng: np.random.Generator | None) -> Iterator[Batch]:
-        files = self._tables.files(table, self._rows.split)
+        files = self._tables.files(table, self._rows.period)
         for index in rng.permutation(len(files)) if rng else range(len(files)):
-            for stored in scan_file(self._tables, self._rows, table, index, self._tables.transform.columns):
+            for stored in scan_file(self._tables, self._rows, table, index, self._tables.columns):
                 yield to_batch(self._tables, stored)
 
     def _buffers(self, epoch: int, lap: int = 0) -> Iterator[Batch]:

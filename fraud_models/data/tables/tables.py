@@ -1,85 +1,119 @@
-"""The `cg`, `no_cg` and `unlabelled` Delta tables, as the stages after Spark see them."""
+"""The `cg`, `no_cg` and `unlabelled` Delta tables, as the stages after Spark see them.
+
+A row's `split` names the part of time that it lies in: training, validation or test in a run, and the UTC day
+in a backtest or an update. A period is one such part, or several.
+"""
 
 import json
-from dataclasses import dataclass
+from bisect import bisect_left
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from fraud_models.config.schema import Config
+from fraud_models.data.features.recode import Recoder
 from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.errors import InputError
-from fraud_models.storage.delta import data_files, open_delta
-from fraud_models.storage.layout import STAGES, TABLES_FOLDER
+from fraud_models.storage.code import code_version, module_version
+from fraud_models.storage.delta import DataFile, data_files, open_delta
+from fraud_models.storage.layout import BACKTEST, DAILY, REFIT, STAGES, TABLES_FOLDER
 from fraud_models.storage.location import Location
-from fraud_models.storage.stage import Stage, code_version, fingerprint
+from fraud_models.storage.stage import Stage, fingerprint
 
-FORMAT = 1
+FORMAT = 2
 TABLES = ("cg", "no_cg", "unlabelled")
 SPLITS = ("train", "valid", "test")
+RECENT = "recent"  # in the tables of a refit, the split of the rows that are too young to have a label
+RUN = ""
+OWNERS = (RUN, REFIT, BACKTEST, DAILY)  # the folders of the work directory that hold tables
+
+Period = str | tuple[str, ...]
 
 
-def tables_stage(config: Config) -> Stage:
-    return Stage(Location(config.workdir) / TABLES_FOLDER)
+def splits_of(period: Period) -> tuple[str, ...]:
+    return (period,) if isinstance(period, str) else period
 
 
-def settings_fingerprint(config: Config) -> str:
-    """Every later stage's fingerprint includes this one, and with it the code's version."""
-    return fingerprint(code_version(), config.data, config.split, config.preset, config.seed)
+def tables_stage(config: Config, owner: str = RUN) -> Stage:
+    return Stage(Location(config.workdir) / owner / TABLES_FOLDER)
+
+
+def settings_fingerprint(config: Config, owner: str = RUN) -> str:
+    """Of the settings that shape the tables."""
+    periods = [str(config.daily.start), config.daily.window] if owner in (BACKTEST, DAILY) else config.split
+    return fingerprint(config.data, periods, config.preset, config.seed)
+
+
+def builder_version(stage: Stage) -> str:
+    daily = stage.folder.parent.name in (BACKTEST, DAILY)
+    return module_version("spark_jobs.build_days" if daily else "spark_jobs.build_tables")
 
 
 def tables_are_current(config: Config, source_versions: dict[str, str]) -> bool:
-    return Tables.are_current(tables_stage(config), settings_fingerprint(config), source_versions)
+    """A run's, and those of its refit."""
+    stages = [tables_stage(config, owner) for owner in (RUN, *[REFIT] * config.refit)]
+    return all(Tables.are_current(stage, settings_fingerprint(config), source_versions) for stage in stages)
 
 
 @dataclass(frozen=True)
 class Tables:
     stage: Stage
     manifest: dict[str, Any]
+    view: FeatureTransform | None = None  # the transform of a model that does not use the stored one
+    stages: Location | None = None  # where work on these tables goes, if not beside them
+
+    @staticmethod
+    def open(config: Config, owner: str = RUN) -> "Tables":
+        stage = tables_stage(config, owner)
+        remedy = "spark_jobs/build_days.py" if owner in (BACKTEST, DAILY) else "`tabfraud prepare`"
+        if not stage.done:
+            raise InputError(f"{stage.folder.parent} holds no tables yet. Run {remedy} first.")
+        tables = Tables(stage, stage.manifest)
+        if tables.manifest["format"] > FORMAT:
+            raise InputError(f"{stage.folder} was written by a later release. Upgrade tabfraud.")
+        if owner == DAILY:  # their settings are the update state's to check, and an update mends their files
+            return tables
+        if tables.manifest["settings"] not in (settings_fingerprint(config, owner), _in_format_1(config)):
+            raise InputError(
+                f"The tables in {stage.folder.parent} were built with other settings, or have lost rows since. "
+                f"Run {remedy} again, and give every stage the same --set options."
+            )
+        if not tables._are_stored():
+            raise InputError(f"Files of the tables in {stage.folder.parent} are gone. Run {remedy} again.")
+        return tables
 
     @staticmethod
     def are_current(stage: Stage, settings: str, source_versions: dict[str, str]) -> bool:
+        expected = {"settings": settings, "sources": source_versions, "code": builder_version(stage)}
         return (
             stage.done
-            and stage.manifest["settings"] == settings
-            and stage.manifest["sources"] == source_versions
+            and expected.items() <= stage.manifest.items()
             and Tables(stage, stage.manifest)._are_stored()
         )
 
     def _are_stored(self) -> bool:
-        return all(map(self._is_stored, TABLES))
+        return all(map(self.is_stored, TABLES))
 
-    def _is_stored(self, table: str) -> bool:
+    def is_stored(self, table: str) -> bool:
         """Once another tool has rewritten a table, VACUUM takes the pinned version's files."""
         folder, pinned = self.stage.folder / table, self.manifest["versions"][table]
         stored = {info.base_name for info in folder.files()}
         if f"{pinned:020}.json" not in stored:
             return False
         return f"{pinned + 1:020}.json" not in stored or all(
-            file.name in stored for _, file in data_files(folder, open_delta(folder, pinned))
+            file.location.name in stored for file in data_files(folder, open_delta(folder, pinned))
         )
 
-    @staticmethod
-    def open(config: Config) -> "Tables":
-        stage = tables_stage(config)
-        if not stage.done:
-            raise InputError(f"{config.workdir} holds no tables yet. Run `tabfraud prepare` first.")
-        if stage.manifest["settings"] != settings_fingerprint(config):
-            raise InputError(
-                f"The tables in {config.workdir} were built with other settings or another version of "
-                "tabfraud, or have lost rows since. Run `tabfraud prepare` again, and give every stage the same "
-                "--set options."
-            )
-        tables = Tables(stage, stage.manifest)
-        if not tables._are_stored():
-            raise InputError(
-                f"Files of the tables in {config.workdir} are gone. Run `tabfraud prepare` again."
-            )
-        return tables
-
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """The counts change when rows are erased, though neither the settings nor the source do."""
-        return fingerprint(*(self.manifest[key] for key in ("settings", "sources", "counts")))
+        facts = [self.manifest.get(key) for key in ("settings", "code", "sources", "counts")]
+        view = self.view and [
+            self.view.names,
+            [f.scores for f in self.view.numerical],
+            self.view.cardinalities,
+        ]
+        return fingerprint(facts, view)
 
     @property
     def lineage(self) -> dict[str, Any]:
@@ -91,30 +125,84 @@ class Tables:
         }
 
     @cached_property
+    def stored_transform(self) -> FeatureTransform:
+        """The one that encoded the rows. In daily tables it is the latest, which holds all the earlier ones."""
+        return self.read_transform([TRANSFORM_FILE, *self.manifest.get("transforms", {}).values()][-1])
+
+    def read_transform(self, file: str) -> FeatureTransform:
+        return FeatureTransform.from_json(json.loads(self.stage.read(file)))
+
+    @property
     def transform(self) -> FeatureTransform:
-        return FeatureTransform.from_json(json.loads(self.stage.read(TRANSFORM_FILE)))
+        """The one in whose terms rows are read."""
+        return self.view or self.stored_transform
+
+    @property
+    def columns(self) -> list[str]:
+        """Those to read for a batch of features."""
+        return self.stored_transform.columns
+
+    def seen_through(self, transform: FeatureTransform) -> "Tables":
+        """The same tables, whose rows come as `transform` would have encoded them."""
+        view = None if transform == self.stored_transform else transform
+        seen = replace(self, view=view)
+        vars(seen).update(
+            stored_transform=self.stored_transform, _files=self._files
+        )  # or each would be read again
+        return seen
+
+    @cached_property
+    def recoder(self) -> Recoder | None:
+        return Recoder(self.stored_transform, self.view) if self.view else None
 
     def work_stage(self, name: str) -> Stage:
-        return Stage(self.stage.folder.parent / STAGES / name)
+        return Stage((self.stages or self.stage.folder.parent / STAGES) / name)
 
-    def count(self, table: str, split: str, what: str = "rows") -> int:
+    def count(self, table: str, period: Period, what: str = "rows") -> int:
         """`what` is "rows" or "frauds"."""
-        return self.manifest["counts"][table].get(split, {}).get(what, 0)
+        counts = self.manifest["counts"][table]
+        return sum(counts[split][what] for split in splits_of(period) if split in counts)
 
     def has_rows(self, table: str) -> bool:
         """Daily tables say so for their first days, so that no later day changes how an earlier one is read."""
         counts = self.manifest.get("first_counts", self.manifest["counts"])
         return any(each["rows"] for each in counts[table].values())
 
-    def files(self, table: str, split: str) -> list[Location]:
-        """The pinned version's data files. Each holds one split, and together they run in `_key` order."""
-        return self._files[table].get(split, [])
+    def files(self, table: str, period: Period) -> list[DataFile]:
+        """The pinned version's files that hold rows of the period. Together they run by split, then by `_key`."""
+        splits = sorted(splits_of(period))
+        return [
+            file
+            for file in self._files[table]
+            if (i := bisect_left(splits, file.first)) < len(splits) and splits[i] <= file.last
+        ]
 
     @cached_property
-    def _files(self) -> dict[str, dict[str, list[Location]]]:
-        files: dict[str, dict[str, list[Location]]] = {table: {} for table in TABLES}
-        for table in TABLES:
-            folder = self.stage.folder / table
-            for split, file in data_files(folder, open_delta(folder, self.manifest["versions"][table])):
-                files[table].setdefault(split, []).append(file)
-        return files
+    def _files(self) -> dict[str, list[DataFile]]:
+        folders = {table: self.stage.folder / table for table in TABLES}
+        return {t: data_files(f, open_delta(f, self.manifest["versions"][t])) for t, f in folders.items()}
+
+
+def _in_format_1(config: Config) -> str:
+    """The fingerprint of these settings in the tables of release 0.3.0, which also covered that release's code."""
+    data = config.data.model_dump(mode="json")
+    for key in type(config.data).model_fields.keys() - _KEYS_OF_FORMAT_1 - config.data.model_fields_set:
+        del data[key]
+    return fingerprint("0.3.0+ed3d45547eb3", data, config.split, config.preset, config.seed)
+
+
+_KEYS_OF_FORMAT_1 = {
+    *("source", "label", "id", "time", "control_group", "blocked", "entity", "label_probability", "amount"),
+    *(
+        "segment",
+        "scores",
+        "exclude",
+        "categorical",
+        "numerical",
+        "positive",
+        "negative",
+        "unknown",
+        "outcomes",
+    ),
+    *("as_of", "label_delay", "time_format", "missing", "decimal", "units", "encoding", "duplicate_ids"),
+}

@@ -1,6 +1,7 @@
 """Does the network work of a plan, alone or as one of a group of workers."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
@@ -18,6 +19,13 @@ from fraud_models.errors import TabfraudError
 from fraud_models.learners.networks.architecture import Architecture
 from fraud_models.learners.networks.encoder import Encoder
 from fraud_models.learners.networks.ft_transformer import FTTransformer
+from fraud_models.learners.networks.learners import (
+    ENCODER_FILE,
+    MODEL_FILE,
+    Finetuning,
+    NetworkWork,
+    rows_an_epoch,
+)
 from fraud_models.learners.networks.objectives.objective import Objective
 from fraud_models.learners.networks.objectives.registry import build_objective
 from fraud_models.learners.networks.objectives.supervised import Classifier
@@ -31,13 +39,10 @@ from fraud_models.learners.networks.training.checkpoint import (
 from fraud_models.learners.networks.training.export import to_onnx
 from fraud_models.learners.networks.training.loop import fit, predict
 from fraud_models.learners.networks.training.state import State
-from fraud_models.learners.scores import batches_to_score, score_files
-from fraud_models.learners.work import Finetuning, NetworkWork, rows_an_epoch
+from fraud_models.learners.work import Fitted
 from fraud_models.progress import Meter
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
-ENCODER_FILE = "encoder.safetensors"
-MODEL_FILE = "model.onnx"
 MAX_VALID_ROWS = 500_000
 _VALID_BATCH_ROWS = 8192
 
@@ -59,12 +64,13 @@ class NetworkTrainer:
         self._tables, self._device, self._group, self._on_epoch = tables, device, group, on_epoch
         self._rank, self._n_workers = (group.rank(), group.size()) if group else (0, 1)
 
-    def train_all(self, works: dict[NetworkWork, str]) -> None:
+    def train_all(self, works: dict[NetworkWork, str], *, timed: bool = True) -> None:
         """Skips finished work, and resumes the rest from its last finished epoch."""
         pending = {work: name for work, name in works.items() if not work.stage(self._tables).done}
         self._wait_for_all()  # so that every worker has seen the same stages as finished
         for work, name in pending.items():
-            self._train(work, name)
+            with work.timed(self._tables) if timed else nullcontext():
+                self._train_and_save(work, name)
             self._wait_for_all()
 
     def build(self, work: NetworkWork) -> Objective:
@@ -86,21 +92,47 @@ class NetworkTrainer:
         n_steps = plan.steps_per_epoch(work.rows_an_epoch(self._tables))
         return short_epochs(whole_epoch, n_steps) if n_steps == plan.max_steps_per_epoch else whole_epoch
 
-    def _train(self, work: NetworkWork, name: str) -> None:
-        stage, objective = work.stage(self._tables), self.build(work)
-        valid = None
-        if isinstance(work, Finetuning):
-            valid = self._validation_batches(work)
-            if work.start:
-                load_weights(objective.encoder, work.start.stage(self._tables).read(ENCODER_FILE))
+    def fit(self, work: Finetuning, name: str) -> Fitted:
+        classifier = self.build(work)
+        assert isinstance(classifier, Classifier)
+        if work.start:
+            load_weights(classifier.encoder, work.start.stage(self._tables).read(ENCODER_FILE))
+        history = self._train(work, name, classifier, self._validation_batches(work))
+        losses = [record.get("valid_loss", -record["epoch"]) for record in history]
+        return Fitted(
+            members=[{"file": MODEL_FILE, "missing_as_zero": work.paper}],
+            files={MODEL_FILE: to_onnx(classifier)} if self._rank == 0 else {},
+            scores=work.score(self._tables, lambda batch: self._margins(work, classifier, batch)),
+            settings=asdict(work.schedule) | {"best_epoch": int(np.argmin(losses)) + 1},
+            history=history,
+        )
 
-        checkpoint = stage.folder / CHECKPOINT_FILE
+    def _train_and_save(self, work: NetworkWork, name: str) -> None:
+        stage = work.stage(self._tables)
+        if isinstance(work, Finetuning):
+            fitted = self.fit(work, name)
+            if self._rank == 0:
+                work.save(self._tables, fitted, workers=self._n_workers)
+        else:
+            history = self._train(work, name, objective := self.build(work), None)
+            if self._rank == 0:
+                weights = {ENCODER_FILE: dump_weights(objective.encoder)}
+                stage.commit(
+                    weights, history=history, settings=asdict(work.schedule), workers=self._n_workers
+                )
+        if self._rank == 0:
+            (stage.folder / CHECKPOINT_FILE).delete()
+
+    def _train(
+        self, work: NetworkWork, name: str, objective: Objective, valid: Callable[[], Iterator[Batch]] | None
+    ) -> list[dict[str, float]]:
+        checkpoint = work.stage(self._tables).folder / CHECKPOINT_FILE
         try:
             resume = load_state(checkpoint.read()) if checkpoint.is_file() else None
         except TabfraudError as error:
             raise TabfraudError(f"{checkpoint}: {error}") from None
         n_steps = work.schedule.epochs * work.schedule.steps_per_epoch(work.rows_an_epoch(self._tables))
-        task = f"{'Training' if valid else 'Pre-training'} {name}"
+        task = f"{'Training' if isinstance(work, Finetuning) else 'Pre-training'} {name}"
         meter = Meter(task, n_steps, resume.step if resume else 0) if self._rank == 0 else None
 
         def end_epoch(state: State) -> None:
@@ -122,31 +154,20 @@ class NetworkTrainer:
             on_step=meter.advance if meter else None,
             on_epoch=end_epoch,
         )
-        margins = self._score(work, objective) if isinstance(objective, Classifier) else {}
         if meter:
-            facts: dict[str, Any] = {
-                "history": history,
-                "settings": asdict(work.schedule),
-                "workers": self._n_workers,
-            }
-            if isinstance(objective, Classifier):
-                model = {"file": MODEL_FILE, "missing_as_zero": work.paper}
-                stage.commit(
-                    {MODEL_FILE: to_onnx(objective), **score_files(margins)}, members=[model], **facts
-                )
-            else:
-                stage.commit({ENCODER_FILE: dump_weights(objective.encoder)}, **facts)
-            checkpoint.delete()
             meter.finish()
+        return history
 
-    def _validation_batches(self, work: Finetuning) -> Callable[[], Iterator[Batch]]:
+    def _validation_batches(self, work: Finetuning) -> Callable[[], Iterator[Batch]] | None:
         """Beyond MAX_VALID_ROWS, the same random ones in every epoch, so that its cost stops growing too."""
+        if not (valid := work.valid):
+            return None
         tables = self._tables
-        too_many = rows_an_epoch(tables, work.valid, work.genuine_share) > MAX_VALID_ROWS
-        sample = Shuffled(tables, work.valid, seed=work.seed) if too_many else None
+        too_many = rows_an_epoch(tables, valid, work.genuine_share) > MAX_VALID_ROWS
+        sample = Shuffled(tables, valid, seed=work.seed) if too_many else None
 
         def stream() -> Iterator[Batch]:
-            rows = sample.epoch(0, _VALID_BATCH_ROWS) if sample else batches(tables, work.valid)
+            rows = sample.epoch(0, _VALID_BATCH_ROWS) if sample else batches(tables, valid)
             kept = rebatch(thinned(rows, work.genuine_share, [work.seed]), _VALID_BATCH_ROWS)
             return self._filled(work, islice(kept, MAX_VALID_ROWS // _VALID_BATCH_ROWS if sample else None))
 
@@ -157,19 +178,14 @@ class NetworkTrainer:
         zeros = self._tables.transform.zero_scores()
         return (replace(b, numbers=fill_missing(b.numbers, zeros)) if work.paper else b for b in stream)
 
-    def _score(self, work: NetworkWork, classifier: Classifier) -> dict[str, list[np.ndarray]]:
-        """Workers take the batches in turn."""
-        margins = {}
-        for split, stream in batches_to_score(self._tables).items():
-            mine = self._filled(work, islice(stream, self._rank, None, self._n_workers))
-            by_worker: list[Any] = [
-                [predict(classifier, batch, self._device) for batch in mine]
-            ] * self._n_workers
-            if self._group:
-                dist.all_gather_object(by_worker, by_worker[0], self._group)
-            n_batches = sum(map(len, by_worker))
-            margins[split] = [by_worker[i % self._n_workers][i // self._n_workers] for i in range(n_batches)]
-        return margins
+    def _margins(self, work: NetworkWork, classifier: Classifier, batch: Batch) -> np.ndarray:
+        """Each worker scores its slice of the batch."""
+        first, last = (len(batch) * rank // self._n_workers for rank in (self._rank, self._rank + 1))
+        (mine,) = self._filled(work, [batch[first:last]])
+        by_worker = [predict(classifier, mine, self._device)] * self._n_workers
+        if self._group:
+            dist.all_gather_object(by_worker, by_worker[0], self._group)
+        return np.concatenate(by_worker)
 
     def _wait_for_all(self) -> None:
         if self._group:

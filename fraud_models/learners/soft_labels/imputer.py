@@ -40,6 +40,9 @@ class Examples:
     share: np.ndarray  # of such rows, in this sample
     stands_for: np.ndarray  # how many unlabelled rows a flagged, labelled one represents
 
+    def __getitem__(self, rows: np.ndarray) -> "Examples":
+        return Examples(*(column[rows] for column in vars(self).values()))
+
 
 @dataclass(frozen=True)
 class Imputer:

@@ -1,7 +1,7 @@
 """Gives every training and validation row a label, hard or soft, and a weight, and saves them."""
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,16 +9,18 @@ import pyarrow as pa
 from fraud_models.data.tables.rows import Rows, Subset, count, scan_file, targets_file, to_batch
 from fraud_models.data.tables.tables import Tables
 from fraud_models.learners.soft_labels.imputer import Examples, Imputer
-from fraud_models.learners.work import Imputing
+from fraud_models.learners.soft_labels.rows import Imputing
 from fraud_models.storage.arrays import dump_array
 
 MAX_CELLS = 40_000_000  # of the sample that the teachers learn from
+_STOPPING_SHARE = 0.15
 KNOWN_WEIGHT = 4.0  # of a blocked row whose label is known, against one whose label is estimated
 
 
 def impute(tables: Tables, work: Imputing, *, n_threads: int) -> None:
-    splits = [work.train, replace(work.train, split="valid")]
-    train, valid = (_sample(tables, rows, work) for rows in splits)
+    periods = [work.train, *([replace(work.train, period=work.valid)] if work.valid else [])]
+    samples = [_sample(tables, rows, work) for rows in periods]
+    train, valid = samples if work.valid else _held_apart(samples[0], work.seed)
     imputer = None
     if (train.flagged & ~np.isnan(train.label) & (train.stands_for > 0)).any():
         n_numbers, decided = len(tables.transform.numerical), work.flag != "cg"
@@ -27,21 +29,27 @@ def impute(tables: Tables, work: Imputing, *, n_threads: int) -> None:
         )
 
     files = {}
-    for rows, sample in zip(splits, (train, valid), strict=True):
+    for rows, sample in zip(periods, samples, strict=True):
         soft_weight = _soft_weight(sample) if work.flag != "cg" else 1.0
         for table in rows.parts():
-            for index in range(len(tables.files(table, rows.split))):
+            for index in range(len(tables.files(table, rows.period))):
                 parts = [np.empty((0, 2))]
                 for stored, examples in _read(tables, rows, table, index, work):
                     parts.append(_targets(stored, examples, work, imputer, soft_weight))
-                files[targets_file(table, rows.split, index)] = dump_array(np.concatenate(parts))
+                files[targets_file(table, rows.period, index)] = dump_array(np.concatenate(parts))
     work.stage(tables).commit(files, coefficients=imputer and imputer.coefficients.tolist())
+
+
+def _held_apart(sample: Examples, seed: int) -> tuple[Examples, Examples]:
+    """With no validation period, random rows stop the teachers."""
+    stopping = Subset.draws(sample.key, seed + 2**29) < _STOPPING_SHARE
+    return sample[~stopping], sample[stopping]
 
 
 def _read(
     tables: Tables, rows: Rows, table: str, index: int, work: Imputing
 ) -> Iterator[tuple[pa.RecordBatch, Examples]]:
-    columns = [*tables.transform.columns, "_blocked", "_mature"]
+    columns = [*tables.columns, "_blocked", "_mature"]
     for stored in scan_file(tables, replace(rows, weighted=True), table, index, columns):
         batch = to_batch(tables, stored)
         # A study's subset stands for the rows that it drops, but here those are simply absent.
@@ -57,22 +65,21 @@ def _read(
 
 def _sample(tables: Tables, rows: Rows, work: Imputing) -> Examples:
     """Beyond MAX_CELLS, plain genuine rows are thinned first, and flagged rows with a label last."""
-    n_rows = MAX_CELLS / 3 / len(tables.transform.columns)
+    n_rows = MAX_CELLS / 3 / len(tables.columns)
     n_telling = count(tables, rows, "unlabelled") + count(tables, rows.with_label(1))
     shares = np.minimum(
         n_rows / np.maximum([count(tables, rows), n_telling, count(tables, rows, "cg")], 1), 1
     )
     parts = []
     for table in rows.parts():
-        for index in range(len(tables.files(table, rows.split))):
+        for index in range(len(tables.files(table, rows.period))):
             for stored, each in _read(tables, rows, table, index, work):
                 known = each.flagged & ~np.isnan(each.label) & (table == "cg")
                 share = np.select([known, each.label != 0], [shares[2], shares[1]], shares[0])
                 kept = stored["_mature"].to_numpy(zero_copy_only=False) & (
                     Subset.draws(each.key, work.seed + 2**30) <= share
                 )
-                each = replace(each, share=share)
-                parts.append([getattr(each, field.name)[kept] for field in fields(Examples)])
+                parts.append(vars(replace(each, share=share)[kept]).values())
     return Examples(*map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fraud_models.data.batch import Batch
 from fraud_models.data.tables.rows import READ_ROWS, Rows, batches, count, read_columns
-from fraud_models.data.tables.shuffle import Shuffled, rebatch
+from fraud_models.data.tables.shuffle import rebatch
 from fraud_models.data.tables.tables import Tables
 from fraud_models.learners.trees.space import MAX_BINS, Space
 
@@ -19,8 +19,15 @@ ROWS_FOR_BINS = 100_000
 @dataclass(frozen=True)
 class Binned:
     train: lgb.Dataset
-    valid: lgb.Dataset
+    valid: lgb.Dataset | None
     space: Space
+
+    def with_held_out(self) -> "Binned":
+        """Every fifth training row of each class becomes a validation row."""
+        held_out = np.zeros(self.train.num_data(), bool)
+        held_out[np.argsort(np.asarray(self.train.get_label()), kind="stable")[::5]] = True
+        train, valid = (self.train.subset(np.flatnonzero(side).tolist()) for side in (~held_out, held_out))
+        return Binned(train.construct(), valid.construct(), self.space)
 
 
 class _Stream(lgb.Sequence):
@@ -38,9 +45,11 @@ class _Stream(lgb.Sequence):
         return next(self._batches).matrix()
 
 
-def bin_rows(tables: Tables, train: Rows, valid: Rows, *, n_threads: int, space: Space = "paper") -> Binned:
+def bin_rows(
+    tables: Tables, train: Rows, valid: Rows | None, *, n_threads: int, space: Space = "paper"
+) -> Binned:
     parameters = {**_PARAMETERS, "max_bin": MAX_BINS[space], "num_threads": n_threads}
-    sample = next(Shuffled(tables, train, seed=0).epoch(0, ROWS_FOR_BINS))
+    sample = sample_for_bins(tables, train)
     categorical = list(range(len(tables.transform.numerical), len(tables.transform.columns)))
     bins = lgb.Dataset(sample.matrix(), categorical_feature=categorical, params=parameters).construct()
 
@@ -55,4 +64,15 @@ def bin_rows(tables: Tables, train: Rows, valid: Rows, *, n_threads: int, space:
             params=parameters,
         ).construct()
 
-    return Binned(dataset(train), dataset(valid), space)
+    return Binned(dataset(train), dataset(valid) if valid else None, space)
+
+
+def sample_for_bins(tables: Tables, rows: Rows) -> Batch:
+    """Chosen by position, so it does not depend on how the rows are cut into files."""
+    chosen = np.zeros(count(tables, rows), bool)
+    chosen[np.random.default_rng([0, 0, 0]).permutation(len(chosen))[:ROWS_FOR_BINS]] = True
+    parts = []
+    for batch in batches(tables, rows):
+        parts.append(batch[chosen[: len(batch)]])
+        chosen = chosen[len(batch) :]
+    return Batch.concatenate(parts)

@@ -1,4 +1,4 @@
-"""One LightGBM fit, stopped early by validation AP or, in our space, by validation loss."""
+"""One LightGBM fit. Given validation rows, it stops early by their AP or, in our space, by their loss."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -49,13 +49,17 @@ def grow(data: Binned, settings: Settings, seed: int, n_threads: int) -> Iterato
     if data.train.num_data() >= ROW_WISE_FROM:
         parameters |= {"force_col_wise": False, "force_row_wise": True}
     booster = lgb.Booster(parameters, data.train)
+    fit = Boosted(booster)
+    while data.valid is None:
+        booster.update()
+        fit.n_trees = booster.current_iteration()
+        yield fit
     booster.add_valid(data.valid, "valid")
     fraud, weight = np.asarray(data.valid.get_label()) == 1, data.valid.get_weight()
 
     def measure(score: np.ndarray, _: lgb.Dataset) -> tuple[str, float, bool]:
         return "ap", average_precision(fraud, score, weight), True  # type: ignore[arg-type]
 
-    fit = Boosted(booster)
     for round_ in count():
         booster.update()
         by_ap = data.space == "paper"

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from fraud_models.data.tables.tables import Tables
+from fraud_models.learners.trees.learner import Search
 from fraud_models.learners.trees.space import Settings, badness, draw_settings
-from fraud_models.learners.work import Search
 
 # Each rung's share of the trials, and how far they get: trees times learning rate, so a slow start is no loss.
 _RUNGS = {"paper": ((1.0, 1.0), (0.25, 4.0), (0.08, math.inf)), "ours": ((1.0, 4.0), (0.16, math.inf))}

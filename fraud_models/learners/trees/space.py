@@ -12,6 +12,17 @@ Space = Literal["paper", "ours"]
 # Fraud often begins at a threshold far out in a tail, where 255 bins of equal shares leave a single one.
 MAX_BINS: dict[Space, int] = {"paper": 255, "ours": 1023}
 
+UNTUNED: Settings = {  # for a fit that no search came before
+    "space": "ours",
+    "learning_rate": 0.05,
+    "max_depth": 5,
+    "feature_fraction": 0.7,
+    "min_data_in_leaf": 32,
+    "lambda_l2": 5.0,
+    "cat_smooth": 100.0,
+    "cat_l2": 50.0,
+}
+
 
 def draw_settings(seed: int, trial: int, space: Space = "paper") -> Settings:
     """A trial's settings depend on nothing else, so a longer search begins with a shorter one's trials."""

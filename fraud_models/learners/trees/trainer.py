@@ -1,16 +1,16 @@
 """Does the LightGBM work of a plan in one process, binning each set of rows once."""
 
 import time
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 
 from fraud_models.data.tables.tables import Tables
-from fraud_models.learners.scores import batches_to_score, score_files
 from fraud_models.learners.trees.binning import Binned, bin_rows
 from fraud_models.learners.trees.boosting import MODEL_FILE, Boosted, boost, grow
-from fraud_models.learners.trees.search import Trial
+from fraud_models.learners.trees.learner import Boosting, Search
+from fraud_models.learners.trees.search import SearchRun, Trial
 from fraud_models.learners.trees.space import draw_settings, trial_seed
-from fraud_models.learners.work import Boosting, Search
+from fraud_models.learners.work import Fitted
 
 _USUAL_TREES = 200
 
@@ -35,6 +35,12 @@ class TreeTrainer:
             n_threads=self._n_threads,
         )
 
+    def search(self, search: Search) -> None:
+        run = SearchRun(search, self._tables)
+        while trials := run.open_trials():
+            for trial in trials:
+                run.record(trial, self.run_trial(search, trial).result)
+
     def time_trials(self, search: Search, n_trials: int, seconds_each: float) -> float:
         """The mean seconds of a whole trial. One that takes longer than given is taken to need _USUAL_TREES."""
         data, seconds = self._binned(search), 0.0
@@ -48,19 +54,23 @@ class TreeTrainer:
             seconds += elapsed
         return seconds / n_trials
 
-    def fit(self, work: Boosting) -> Boosted:
-        """Trains one seed of the finished search's best settings, and commits it with its scores."""
-        settings = work.search.stage(self._tables).manifest["best"]["settings"]
-        data, max_trees = self._binned(work.search), work.search.max_trees
-        fit = boost(data, settings, seed=work.seed, n_threads=self._n_threads, max_trees=max_trees)
-        margins = {
-            split: [fit.margins(batch, n_threads=self._n_threads) for batch in batches]
-            for split, batches in batches_to_score(self._tables).items()
-        }
-        work.stage(self._tables).commit(
-            {MODEL_FILE: fit.text().encode(), **score_files(margins)},
+    def fit(self, work: Boosting) -> Fitted:
+        grown = partial(boost, seed=work.seed, n_threads=self._n_threads)
+        if search := work.search:
+            data, settings = self._binned(search), search.stage(self._tables).manifest["best"]["settings"]
+            fit = grown(data, settings, max_trees=search.max_trees)
+            n_rounds = fit.best_round + 1
+        else:
+            data = bin_rows(self._tables, work.train, None, n_threads=self._n_threads, space=work.space)
+            settings = dict(work.settings)
+            n_rounds = (
+                work.n_trees or grown(data.with_held_out(), settings, max_trees=work.max_trees).best_round + 1
+            )
+            fit = grown(data, settings, max_trees=n_rounds)
+        return Fitted(
             members=[{"file": MODEL_FILE}],
-            settings=settings | {"n_trees": fit.n_trees},
+            files={MODEL_FILE: fit.text().encode()},
+            scores=work.score(self._tables, partial(fit.margins, n_threads=self._n_threads)),
+            settings=settings | {"space": data.space, "n_trees": n_rounds, "n_rows": data.train.num_data()},
             history=[{"round": i, **record} for i, record in enumerate(fit.history)],
         )
-        return fit

@@ -16,9 +16,10 @@ from fraud_models.config.schema import Config
 from fraud_models.config.spelling import WHOLE_NUMBER, normal_text
 from fraud_models.data.erased import Erased
 from fraud_models.data.sources.source import Source
+from fraud_models.data.tables.tables import OWNERS, RECENT, RUN
 from fraud_models.errors import InputError
-from fraud_models.lifecycle.removal.purge import OWNERS, purge
-from fraud_models.storage.layout import DAILY, MODEL, STAGES, TABLES_FOLDER
+from fraud_models.lifecycle.removal.purge import purge
+from fraud_models.storage.layout import DAILY, MODEL, REFIT, STAGES, TABLES_FOLDER
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import MANIFEST, Stage
 
@@ -31,6 +32,7 @@ class Erasure:
     entities: set[int] = field(default_factory=set)
     days: set[date] = field(default_factory=set)
     fitted: bool = False  # one of them was a training or validation row of a run
+    refitted: bool = False  # or a mature row of a run
     n_not_found: int = 0  # of the given values
     models: dict[Location, bool] = field(
         default_factory=dict
@@ -40,12 +42,13 @@ class Erasure:
         self.ids |= set(_id_texts(rows).to_pylist())
         self.entities |= set(rows["_entity"].to_pylist())
         self.days |= {time.date() for time in rows["_time"].drop_null().to_pylist()}
-        self.fitted |= not owner and pc.any(pc.not_equal(rows["split"], "test")).as_py()
+        self.fitted |= owner == RUN and pc.any(pc.not_equal(rows["split"], "test")).as_py()
+        self.refitted |= owner == REFIT and pc.any(pc.not_equal(rows["split"], RECENT)).as_py()
 
     def taught(self, lineage: dict[str, Any]) -> bool:
         """Whether a bundle learned from one of the rows. An update's transform did from all before its start."""
         if "learned" not in lineage:
-            return self.fitted
+            return self.fitted or (self.refitted and "refit" in lineage)
         first, last = lineage["learned"]
         return any(first <= day <= last or day < lineage["start"] for day in map(date.isoformat, self.days))
 

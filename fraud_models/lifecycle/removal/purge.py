@@ -8,15 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fraud_models.config.schema import Config
-from fraud_models.data.tables.tables import TABLES
-from fraud_models.lifecycle.days import days_stage, midnight
+from fraud_models.data.tables.tables import OWNERS, TABLES, tables_stage
+from fraud_models.lifecycle.days import midnight
 from fraud_models.lifecycle.removal.stored_table import Choice, StoredTable
-from fraud_models.storage.layout import BACKTEST, DAILY, DRY_RUN, REPORT_STAGE, SCRATCH, STAGES, TABLES_FOLDER
+from fraud_models.storage.layout import DAILY, DRY_RUN, REPORT_STAGE, SCRATCH, STAGES, TABLES_FOLDER
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import Stage
 
-OWNERS = ("", BACKTEST, DAILY)  # the folders of the work directory that hold tables
-Witness = Callable[[str, pa.Table], None]  # sees the rows that go, and their owner's folder
+OnRemoval = Callable[[str, pa.Table], None]  # sees the rows that go, and their owner's folder
 
 
 def expire(config: Config, as_of: date) -> None:
@@ -28,20 +27,21 @@ def expire(config: Config, as_of: date) -> None:
             workdir,
             lambda rows: pc.less(rows["_time"].cast(pa.timestamp("us", "UTC")), oldest).fill_null(False),
         )
-    elif (stage := days_stage(config, DAILY)).done:
+    elif (stage := tables_stage(config, DAILY)).done:
         for name, version in stage.manifest["versions"].items():
             if (table := StoredTable(stage.folder / name)).version() == version:
                 table.vacuum()
 
 
-def purge(workdir: Location, chosen: Choice, witness: Witness = lambda owner, rows: None) -> None:
+def purge(workdir: Location, chosen: Choice, on_removal: OnRemoval = lambda owner, rows: None) -> None:
     """It can be stopped at any point, and run again."""
     (workdir / DRY_RUN).delete()
+    (workdir / DAILY / STAGES).delete()  # what an update that was stopped had trained
     for owner in OWNERS:
         stage = Stage(workdir / owner / TABLES_FOLDER)
         (stage.folder / SCRATCH).delete()
         tables = {name: StoredTable(stage.folder / name) for name in TABLES}
-        counts = {name: table.search(chosen, partial(witness, owner)) for name, table in tables.items()}
+        counts = {name: table.search(chosen, partial(on_removal, owner)) for name, table in tables.items()}
         if owner != DAILY and any(table.holding for table in tables.values()):
             _forget_training(workdir / owner, stage)
         for table in tables.values():

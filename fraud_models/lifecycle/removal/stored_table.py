@@ -33,10 +33,12 @@ class StoredTable:
     def __post_init__(self) -> None:
         committed = any(info.extension == "json" for info in (self.folder / "_delta_log").files())
         self._delta = open_delta(self.folder) if committed else None
-        self._live = {file for _, file in data_files(self.folder, self._delta)} if self._delta else set()
+        self._live = (
+            {file.location for file in data_files(self.folder, self._delta)} if self._delta else set()
+        )
         self.holding: list[Location] = []  # the files with a chosen row, also those of earlier versions
 
-    def search(self, chosen: Choice, witness: Callable[[pa.Table], None]) -> dict[str, dict[str, int]]:
+    def search(self, chosen: Choice, on_removal: Callable[[pa.Table], None]) -> dict[str, dict[str, int]]:
         """Returns each split's counts as they will be."""
         counts: dict[str, dict[str, int]] = defaultdict(lambda: {"rows": 0, "frauds": 0})
         for file in self._stored():
@@ -54,7 +56,7 @@ class StoredTable:
             going = chosen(rows)
             if pc.any(going).as_py():
                 self.holding.append(file)
-                witness(rows.filter(going))
+                on_removal(rows.filter(going))
             if file in self._live:
                 kept = rows.filter(pc.invert(going)).group_by("split", use_threads=False)
                 for each in kept.aggregate([([], "count_all"), ("label", "sum")]).to_pylist():
@@ -63,7 +65,7 @@ class StoredTable:
         return dict(counts)
 
     def rewrite(self, chosen: Choice) -> None:
-        """File by file, which keeps each to one split and in order. A DELETE would log the ids in its condition."""
+        """File by file, which keeps each in order. A DELETE would log the ids in its condition."""
         actions: list[AddAction | RemoveAction] = []
         now = int(time.time() * 1000)
         for file in (file for file in self.holding if file in self._live):
@@ -91,7 +93,7 @@ class StoredTable:
     def vacuum(self) -> None:
         """Unlike VACUUM, it also takes hidden and half-written files."""
         live = (
-            {file.name for _, file in data_files(self.folder, self._delta, empty=True)}
+            {file.location.name for file in data_files(self.folder, self._delta, empty=True)}
             if self._delta
             else set()
         )

@@ -73,7 +73,7 @@ def test_init_guesses_beside_an_outcomes_table_and_asks_only_what_it_cannot_know
 @pytest.mark.parametrize("verb", ["run", "prepare", "backtest", "update --as-of 2024-03-01"])
 def test_faults_of_the_first_rows_come_at_once_and_before_spark(command, tmp_path, verb):
     pd.DataFrame({"y": ["bad", "0"], "at": "soon", "x": [1, 2]}).to_parquet("traffic.parquet")
-    configure(".", {"label": "y", "time": "at"})
+    configure(".", {"label": "y", "time": "at", "label_delay": "0"})
     status, printed = command(f"{verb} run.yaml")
     assert status == 2
     assert all(each in printed for each in ("2 things", "'bad'", "'soon'"))

@@ -1,14 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from fraud_models.data.batch import Batch
+from fraud_models.data.tables.rows import batches
 from fraud_models.data.tables.shuffle import thinned
-from fraud_models.learners.blend import blend_weights
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.scores import read_scores
-from fraud_models.learners.work import Blending
+from fraud_models.learners.blend import Blending, blend_weights
+from fraud_models.learners.work import Task, read_scores
+from fraud_models.lifecycle.plan import Fit, Plan, train_here
+from fraud_models.lifecycle.trained import Trained
+from fraud_models.storage.location import Location
 
 
 def test_the_weights_are_scikit_learns_slopes_and_never_negative():
@@ -23,7 +27,7 @@ def test_the_weights_are_scikit_learns_slopes_and_never_negative():
 def test_a_blends_scores_are_its_members_weighted(finished):
     for work in finished.work(Blending):
         stage = work.stage(finished.tables)
-        weights = list(stage.manifest["settings"].values())
+        weights = [each["weight"] for each in stage.manifest["settings"].values()]
         members = [read_scores(member.stage(finished.tables), "test") for member in work.members]
         np.testing.assert_allclose(read_scores(stage, "test"), np.dot(weights, members), atol=0.01)
         assert sum(weights) == pytest.approx(1, abs=0.002)
@@ -32,8 +36,22 @@ def test_a_blends_scores_are_its_members_weighted(finished):
 def test_a_blend_alone_trains_its_members_and_lists_only_itself(finished):
     plan = Plan.of(finished.config.model_copy(update={"models": ("blend",)}), finished.tables)
     assert plan.models == ["blend"]
-    kinds = [type(work).__name__ for work in plan.fits[0].work.with_needs()]
-    assert list(dict.fromkeys(kinds)) == ["Imputing", "Search", "Boosting", "Finetuning", "Blending"]
+    kinds = [work.kind for work in plan.fits[0].work.with_needs()]
+    assert list(dict.fromkeys(kinds)) == ["imputing", "search", "boosting", "finetuning", "blending"]
+
+
+def test_two_lightgbm_members_both_reach_the_bundle(finished, tmp_path):
+    config = finished.config.model_copy(update={"blend": ("lgbm-cg", "lgbm-imputed")})
+    tables = replace(finished.tables, stages=Location(tmp_path))
+    halves = {name: {"weight": 0.5, "settings": {}} for name in config.blend}
+    fit = Fit.of("blend", Task(config, tables, 0, valid=None, settings=halves))
+    train_here(Plan(config, tables, [fit]))
+    model = Trained.of_stage(fit.work.stage(tables), tables.transform)
+    assert len(set(model.files.values())) == len(model.members) == 2
+    apart = [read_scores(member.stage(tables), "test") for member in fit.work.members]
+    assert np.abs(apart[0] - apart[1]).max() > 0.5
+    rows = Batch.concatenate(list(batches(tables, dict(fit.work.scored)["test"])))
+    np.testing.assert_allclose(model.margins(rows), np.mean(apart, axis=0), atol=1e-5)
 
 
 def test_thinning_keeps_every_fraud_and_the_total_weight():

@@ -5,14 +5,20 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
 
-from fraud_models.config.schema import Daily
+from fraud_models.config.schema import Daily, Pretraining
 from fraud_models.config.strategies import STRATEGIES
+from fraud_models.data.tables.rows import Rows
+from fraud_models.data.tables.sample import sample_labelled
 from fraud_models.errors import InputError
+from fraud_models.learners.networks.learners import ENCODER_FILE
 from fraud_models.lifecycle.days import Days
+from fraud_models.lifecycle.learning_schedule import LearningSchedule
+from fraud_models.lifecycle.plan import train_here
 from fraud_models.lifecycle.replay import Replay
 from fraud_models.report.backtest import gather_backtest
 from fraud_models.report.page import render
 from fraud_models.storage.layout import BACKTEST
+from fraud_models.storage.location import Location
 from tests.daily_support import NO_FRAUD, NO_ROWS, START, backtest_scores, day, pipeline
 
 
@@ -23,6 +29,10 @@ def results(replayed):
 
 def with_daily(config, **changes):
     return config.model_copy(update={"daily": Daily(**config.daily.model_dump() | changes)})
+
+
+def labelled(days, first, last):
+    return sample_labelled(days.tables, Rows("labelled", days.with_rows(first, last), weighted=True), 0)
 
 
 def test_every_strategy_is_measured_on_each_days_control_group(replayed, results, rows):
@@ -70,18 +80,18 @@ def test_the_report_has_costs_and_rank_tests_or_says_why_not(replayed, results):
 def test_the_weights_give_each_day_its_own_size(replayed, rows):
     days = Days.open(replayed.config, BACKTEST)
     for number in (3, 12):
-        labelled, today = days.labelled(day(number), day(number)), rows[rows.ts.dt.date == day(number)]
-        assert len(labelled) == today.is_fraud.count() < len(today)
-        assert labelled.weight.sum() == pytest.approx(len(today), rel=0.03)
-    assert days.labelled(NO_FRAUD, NO_FRAUD).label.sum() == 0
-    assert days.labelled(day(17), day(18)) is None
+        known, today = labelled(days, day(number), day(number)), rows[rows.ts.dt.date == day(number)]
+        assert len(known) == today.is_fraud.count() < len(today)
+        assert known.weight.sum() == pytest.approx(len(today), rel=0.03)
+    assert labelled(days, NO_FRAUD, NO_FRAUD).label.sum() == 0
+    assert labelled(days, day(17), day(18)) is None
 
 
 def test_too_many_rows_are_thinned_without_bias(replayed, monkeypatch):
     days = Days.open(replayed.config, BACKTEST)
-    whole = days.labelled(day(1), day(16))
-    monkeypatch.setattr("fraud_models.lifecycle.days.MAX_CELLS", 6 * 4000)
-    thin = days.labelled(day(1), day(16))
+    whole = labelled(days, day(1), day(16))
+    monkeypatch.setattr("fraud_models.data.tables.sample.MAX_CELLS", 6 * 4000)
+    thin = labelled(days, day(1), day(16))
     assert (thin.label.sum(), len(thin) - thin.label.sum()) == pytest.approx(
         (whole.label.sum(), 2000), rel=0.05
     )
@@ -120,28 +130,34 @@ def test_an_outcome_counts_only_if_it_is_known_when_its_day_is_due(spark, rows, 
     data = {"outcomes": {"source": "outcomes.parquet", "known_at": "at"}, "max_unlabelled_cg": 0.5}
     done = pipeline(spark, tmp_path, rows.drop(columns="is_fraud"), data, strategies=["window-lgbm"])
     done.backtest()
-    labelled = Days.open(done.config, BACKTEST).labelled(day(1), day(18))
+    stored = labelled(Days.open(done.config, BACKTEST), day(1), day(18))
     expected = known[~late & (known.ts.dt.date <= day(16))].is_fraud
-    assert (len(labelled), labelled.label.sum()) == (len(expected), expected.sum())
+    assert (len(stored), stored.label.sum()) == (len(expected), expected.sum())
 
 
-def test_a_pretrained_encoder_changes_the_start(replayed, monkeypatch):
-    from fraud_models.lifecycle import encoder, network
+def test_a_pretrained_encoder_changes_the_start_and_outlives_its_rows(replayed, monkeypatch, tmp_path):
+    monkeypatch.setattr("fraud_models.learners.networks.incremental.FIRST_FIT", (1, 60, 60))
+    tables = replace(Days.open(replayed.config, BACKTEST).tables, stages=Location(tmp_path))
 
-    monkeypatch.setattr(network, "FIRST_FIT", (1, 60, 60))
-    usual = encoder.schedule
-    monkeypatch.setattr(encoder, "schedule", lambda *a, **k: replace(usual(*a, **k), epochs=1))
-    plain = Days.open(replayed.config, BACKTEST)
-    days, plain = (
-        replace(plain, config=with_daily(plain.config, network=n)) for n in ("ft-small-ssl", "ft-small")
-    )
-    rows = days.labelled(day(12), day(16))
-    ours, theirs = (Replay.begin("incremental", each).score(rows) for each in (days, plain))
-    assert average_precision_score(rows.label, ours) > 3 * rows.label.mean()
-    assert not np.allclose(ours, theirs, atol=0.01)
+    def begun(**daily):
+        config = with_daily(replayed.config, **daily).model_copy(update={"pretrain": Pretraining(epochs=1)})
+        return Replay(LearningSchedule.fixed("window-net", Days(config, tables)), train_here).begin(START)
 
-    skipping = replace(days, config=with_daily(days.config, skip=[day(2)]))
-    assert encoder.pretrained_encoder(skipping) != encoder.pretrained_encoder(days)
+    pretrained, plain = begun(network="ft-small-ssl"), begun(network="ft-small")
+    rows = labelled(replace(plain.days, tables=plain.tables), day(12), day(16))
+    assert average_precision_score(rows.label, pretrained.score(rows)) > 3 * rows.label.mean()
+    assert not np.allclose(pretrained.score(rows), plain.score(rows), atol=0.01)
+
+    encoder = pretrained.stage.read(ENCODER_FILE)
+    assert begun(network="ft-small-ssl", skip=[day(2)]).stage.read(ENCODER_FILE) != encoder
+    pretrained.advance()
+    assert (pretrained.learned[0], pretrained.stage.read(ENCODER_FILE)) == (day(2), encoder)
+
+
+def test_small_days_share_a_file(replayed):
+    days = Days.open(replayed.config, BACKTEST)
+    (file,) = days.tables.files("cg", days.with_rows(day(1), day(18)))
+    assert (file.first, file.last) == (str(day(1)), str(day(16)))
 
 
 def test_too_few_days_are_refused(spark, rows, tmp_path):

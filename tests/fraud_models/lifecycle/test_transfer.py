@@ -5,6 +5,7 @@ import pytest
 from fraud_models.config.schema import Data
 from fraud_models.data.batch import Batch
 from fraud_models.data.features.fit import fit_transform
+from fraud_models.data.features.recode import Recoder
 from fraud_models.lifecycle.transfer import Transfer, empirical_cdf, match
 
 
@@ -42,7 +43,7 @@ def test_drift_is_undone_and_the_transform_alone_does_the_same():
     later = raw(1.5, 0.6)
     stored = Batch(*first.apply(later), np.zeros(5000), np.ones(5000))
     transfer = Transfer.identity(first).refitted(stored)
-    moved = transfer(stored).numbers
+    moved = Recoder(first, transfer.transform)(stored).numbers
     assert np.nanmean(stored.numbers[:, 0]) > 0.3
     assert (np.nanmean(moved[:, 0]), np.nanstd(moved[:, 0])) == pytest.approx((0, 1), abs=0.02)
     np.testing.assert_array_equal(moved[:, 1], stored.numbers[:, 1])

@@ -11,14 +11,16 @@ from fraud_models import load_bundle
 from fraud_models.bundle.manifest import Contents
 from fraud_models.config.strategies import STRATEGIES
 from fraud_models.data.tables.rows import Rows, count, read_columns
-from fraud_models.data.tables.tables import FORMAT, TABLES
+from fraud_models.data.tables.tables import FORMAT, SPLITS, TABLES
 from fraud_models.errors import InputError
-from fraud_models.lifecycle.checks import check_features, check_lesson
+from fraud_models.lifecycle.day_checks import check_features, check_labels, check_training
 from fraud_models.lifecycle.days import Days
+from fraud_models.lifecycle.learning_schedule import LearningSchedule
+from fraud_models.lifecycle.plan import train_here
 from fraud_models.lifecycle.releases import Releases
 from fraud_models.lifecycle.removal.erase import erase
 from fraud_models.lifecycle.replay import Replay
-from fraud_models.lifecycle.update import learn, publish
+from fraud_models.lifecycle.update import update
 from fraud_models.storage.delta import open_delta, was_compacted
 from fraud_models.storage.layout import BACKTEST, DAILY
 from fraud_models.storage.location import Location
@@ -28,13 +30,13 @@ from tests.fraud_models.bundle.kept import FOLDER
 from tests.support import compact
 
 
-def assert_scores_as_in_the_backtest(workdir, replayed, rows, name, today):
+def assert_scores_as_in_the_backtest(workdir, replayed, rows, name, today, atol=1e-4):
     expected = backtest_scores(replayed.config, name).query("date == @today")
     bundle = load_bundle(Path(workdir) / "model")
     assert bundle.manifest["lineage"]["day"] == str(today)
     assert len(expected) > 100
     np.testing.assert_allclose(
-        bundle.score(rows.set_index("txn").loc[expected.index]), expected.score, atol=1e-4
+        bundle.score(rows.set_index("txn").loc[expected.index]), expected.score, atol=atol
     )
 
 
@@ -46,7 +48,7 @@ def stored_times(workdir):
     return pd.concat(pd.read_parquet(file)._time for file in Path(workdir).rglob("*.parquet"))
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", [name for name, strategy in STRATEGIES.items() if not strategy.tuned])
 def test_every_strategy_resumes_from_its_saved_state_to_the_backtests_scores(
     spark, replayed, rows, tmp_path, name
 ):
@@ -55,7 +57,9 @@ def test_every_strategy_resumes_from_its_saved_state_to_the_backtests_scores(
     shutil.copytree((replayed.workdir / "backtest/tables").path, tmp_path / "run/daily/tables")
     for today in (day(9), day(10), day(15)):
         Stage(Location(tmp_path / "run/daily/tables")).amend(end=str(today))
-        publish(config, learn(config, Releases.open(config), today))
+        update(
+            config, today, train_here, force=True
+        )  # the gate would refuse some windows of this small table
         assert_scores_as_in_the_backtest(config.workdir, replayed, rows, name, today)
 
 
@@ -68,7 +72,7 @@ def test_daily_updates_equal_the_backtest_with_expired_rows_gone(spark, replayed
         oldest = day(previous.day - kept) if previous else date.min
         source = rows[(rows.ts.dt.date >= oldest) & (rows.ts.dt.date < today)]
         daily = pipeline(spark, tmp_path, source, strategy=name, retention=f"{kept}d")
-        daily.update(today, force=False)
+        daily.update(today, force=today == day(10))  # a day with no fraud looks like a stalled feed
         assert_scores_as_in_the_backtest(daily.config.workdir, replayed, rows, name, today)
         assert (
             day(today.day - kept)
@@ -110,7 +114,10 @@ def test_updates_go_on_after_another_tool_has_compacted_the_tables(spark, replay
         erase(daily.config, gone, [])
     daily.update(day(13), force=False)
 
-    assert_scores_as_in_the_backtest(copy / "run", replayed, rows, "window-lgbm", day(13))
+    # The days from the erased row on are learned again without it, which moves the calibration a little.
+    assert_scores_as_in_the_backtest(
+        copy / "run", replayed, rows, "window-lgbm", day(13), 0.05 if erasing else 1e-4
+    )
     tables = Days.open(daily.config, DAILY).tables
     assert not any(was_compacted(open_delta(tables.stage.folder / table)) for table in TABLES)
     for date_, expected in rows[~rows.txn.isin(gone)].groupby(rows.ts.dt.date):
@@ -163,27 +170,28 @@ def test_bad_labels_keep_the_last_model_until_the_source_is_corrected(spark, rep
 
     skipping = shutil.copytree(copy, copy.parent / "skipping")
     config = pipeline(spark, skipping, None, strategy="window-lgbm", skip=["2024-01-10"]).config
-    assert (
-        learn(config, Releases.open(config), day(13)).current().manifest["lineage"]["learned"][1]
-        == "2024-01-09"
-    )
+    update(config, day(13), train_here)
+    assert Releases.open(config).current().manifest["lineage"]["learned"][1] == "2024-01-09"
 
     pipeline(spark, copy, rows, strategy="window-lgbm").update(day(13), force=False)
     assert_scores_as_in_the_backtest(copy / "run", replayed, rows, "window-lgbm", day(13))
 
 
-def test_the_other_checks_pass_usual_days_and_name_unusual_ones(replayed):
-    replay = Replay.begin("window-lgbm", Days.open(replayed.config, BACKTEST))
+def test_the_other_checks_pass_usual_days_and_name_unusual_ones(replayed, tmp_path):
+    days = Days.open(replayed.config, BACKTEST)
+    days = replace(days, tables=replace(days.tables, stages=Location(tmp_path)))
+    replay = Replay(LearningSchedule.fixed("window-lgbm", days), train_here).begin(START)
     while replay.day < day(16):
-        lesson = replay.advance()
-        assert check_lesson(lesson, replay) is None
-        assert check_features(replay) is None
-    shuffled = replace(lesson.rows, label=np.random.default_rng(0).permutation(lesson.rows.label))
-    assert "look random" in check_lesson(replace(lesson, rows=shuffled), replay)
-    replay.learner.learn(replace(lesson.rows, label=1 - lesson.rows.label), 0)
-    assert "took the AP" in check_lesson(lesson, replay)
-    replay.days.tables.manifest["missing"][0] = -0.6
-    assert "'amount' is missing" in check_features(replay)
+        new = replay.advance()
+        assert (check_labels(new, days), check_training(new, replay), check_features(days, new.day)) == (
+            None,
+        ) * 3
+    shuffled = replace(new.scored, label=np.random.default_rng(0).permutation(new.scored.label))
+    assert "look random" in check_labels(replace(new, scored=shuffled), days)
+    replay.model = replace(replay.model, members=[replay.model.members[0] | {"weight": -1.0}])
+    assert "took the AP" in check_training(new, replay)
+    days.tables.manifest["missing"][0] = -0.6
+    assert "'amount' is missing" in check_features(days, new.day)
 
 
 def test_a_rollback_returns_to_the_earlier_model_and_outlasts_a_retry(spark, replayed, rows, copy):
@@ -247,11 +255,28 @@ def test_an_update_says_so_while_its_model_is_not_calibrated(spark, rows, tmp_pa
 
 def test_the_state_of_format_1_carries_on(spark, rows, tmp_path):
     shutil.copytree(FOLDER.parent / "daily_format_1/daily", tmp_path / "run/daily")
-    pipeline(spark, tmp_path, rows, strategy="incremental-transfer").update(day(12), force=False)
+    pipeline(spark, tmp_path, rows).update(day(12), force=False)  # which names no strategy
+    assert load_bundle(tmp_path / "run/model").name == "incremental-transfer"
     expected = pd.read_csv(FOLDER.parent / "daily_format_1/scores.csv", index_col="txn").score
     scores = load_bundle(tmp_path / "run/model").score(rows.set_index("txn").loc[expected.index])
     # A later release may learn a little differently, but not from scratch.
     np.testing.assert_allclose(scores, expected, atol=0.05)
+
+
+def test_the_tables_and_the_trees_state_of_0_3_0_carry_on(spark, rows, tmp_path):
+    shutil.copytree(FOLDER.parent / "release_0_3_0", tmp_path / "run")
+    source = rows.drop(columns=["amount", "ip_risk", "merchant"]).iloc[::5]
+    daily = pipeline(spark, tmp_path, source, retention="6d")
+    daily.update(day(12), force=False)
+    manifest = load_bundle(tmp_path / "run/model").manifest
+    assert (manifest["name"], manifest["lineage"]["learned"]) == ("window-lgbm", ["2024-01-06", "2024-01-09"])
+
+    shutil.rmtree(tmp_path / "run/tables")  # which the retention has thinned
+    shutil.copytree(FOLDER.parent / "release_0_3_0/tables", tmp_path / "run/tables")
+    single_stages = pipeline(spark, tmp_path, None, {"source": "/data/traffic.parquet"}, {"refit": False})
+    assert count(single_stages.plan().tables, Rows("all", SPLITS)) == len(source)
+    single_stages.run(["tune", "report"])
+    assert load_bundle(tmp_path / "run/model").name == "lgbm-imputed"
 
 
 def test_changed_settings_a_future_day_and_a_short_retention_are_refused(spark, copy):

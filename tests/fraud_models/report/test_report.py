@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from benchmarks.in_process import train_here
+from fraud_models.data.tables.populations import evaluation_rows
 from fraud_models.data.tables.rows import read_columns
-from fraud_models.learners.plan import Plan
-from fraud_models.learners.scores import read_scores, scored_rows
-from fraud_models.report.measure import recommend
+from fraud_models.learners.work import read_scores
+from fraud_models.lifecycle.choice import recommend
+from fraud_models.lifecycle.plan import Plan, train_here
 from fraud_models.report.page import render
 from fraud_models.report.study import gather_study, matching_share
 from fraud_models.report.verdict import verdict
@@ -27,7 +27,7 @@ def results(finished):
 
 
 def test_figures_equal_scikit_learns_on_the_sources_control_group(finished, results, traffic):
-    ids = read_columns(finished.tables, scored_rows(finished.tables)["test"], ["id"])["id"].to_pylist()
+    ids = read_columns(finished.tables, evaluation_rows(finished.tables, "test"), ["id"])["id"].to_pylist()
     source = traffic.to_pandas().set_index("txn")
     assert sorted(ids) == sorted(source.index[source.in_cg & (source.ts >= "2024-03-10")])
     rows = source.loc[ids]

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.in_process import train_here
 from fraud_models import load_bundle
 from fraud_models.config.schema import Decisions
-from fraud_models.learners.plan import Plan
+from fraud_models.lifecycle.plan import Plan, train_here
 from fraud_models.report.publish import publish_report
 from fraud_models.storage.location import Location
 from tests.support import QUICK, ROLES, configure, simulated

@@ -3,7 +3,7 @@ import torch
 
 from fraud_models.data.batch import Batch
 from fraud_models.learners.networks import trainer as network_trainer
-from fraud_models.learners.work import Finetuning
+from fraud_models.learners.networks.learners import Finetuning
 
 
 def test_a_large_validation_split_gives_the_same_fair_sample_in_every_epoch(finished, monkeypatch):

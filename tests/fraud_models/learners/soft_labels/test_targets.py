@@ -8,10 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from fraud_models.data.tables.rows import Rows, Subset, read_columns
-from fraud_models.learners.plan import Plan
 from fraud_models.learners.soft_labels.imputer import Imputer
+from fraud_models.learners.soft_labels.rows import Imputing
 from fraud_models.learners.soft_labels.targets import KNOWN_WEIGHT, impute
-from fraud_models.learners.work import Imputing, Search
+from fraud_models.learners.trees.learner import Search
+from fraud_models.lifecycle.plan import Plan
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import Stage
 from tests.support import QUICK, ROLES, configure

@@ -11,9 +11,9 @@ from fraud_models.data.batch import Batch
 from fraud_models.data.tables.rows import Rows, batches, count
 from fraud_models.learners.trees.binning import bin_rows
 from fraud_models.learners.trees.boosting import boost
+from fraud_models.learners.trees.learner import Search
 from fraud_models.learners.trees.search import SearchRun
 from fraud_models.learners.trees.space import draw_settings, lightgbm_parameters
-from fraud_models.learners.work import Search
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import Stage
 from tests.support import ROLES, configure, simulated

@@ -7,7 +7,6 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from benchmarks.in_process import train_here
 from fraud_models import load_bundle
 from fraud_models.cli import dry_run
 from fraud_models.cli.pipeline import Pipeline
@@ -15,10 +14,8 @@ from fraud_models.config.spelling import normal_text
 from fraud_models.data.erased import Erased
 from fraud_models.data.tables.tables import TABLES, Tables
 from fraud_models.errors import InputError
-from fraud_models.learners.plan import Plan
 from fraud_models.lifecycle.days import Days
 from fraud_models.lifecycle.removal.erase import erase, listed_values
-from fraud_models.report.publish import publish_report
 from fraud_models.storage.layout import DAILY
 from fraud_models.storage.location import Location
 from spark_jobs.events import to_events
@@ -57,14 +54,10 @@ def used(spark, build, tmp_path_factory):
     """A work directory after a run, a backtest, an update, and a killed command."""
     folder = tmp_path_factory.mktemp("used")
     daily = open_pipeline(spark, folder, ROWS)
-    quick = {"models": ["lgbm-cg"], "seeds": 1, "search": {"trials": 1}}
-    config = type(daily.config).model_validate(daily.config.model_dump(exclude_unset=True) | quick)
-    plan = Plan.of(config, build(config))
-    train_here(plan)
-    publish_report(plan)
-    build(config)  # which leaves an earlier version's files
+    daily.run()
+    build(daily.config)  # which leaves an earlier version's files
     daily.backtest()
-    daily.update(day(9), force=False)
+    daily.update(day(9), force=True)  # the run's model is better
     daily.update(day(14), force=False)
     (folder / "run/tables/cg/part-00009-cut-short.parquet").write_text(f"PAR1 {EARLY.txn}")
     (folder / "run/logs/spark.log").write_text(f"duplicate ids, such as {EARLY.txn}")
@@ -78,8 +71,8 @@ def copy(used, tmp_path):
 
 def test_no_byte_of_an_erased_id_is_left_and_it_never_returns(spark, build, copy):
     source = (copy / "traffic.parquet").read_bytes()
-    assert traces(copy / "run", EARLY.txn) == {"tables", "backtest", "daily", "logs"}
-    stores = [copy / "run" / owner / "tables" for owner in ("", "backtest", "daily")]
+    assert traces(copy / "run", EARLY.txn) == {"tables", "refit", "backtest", "daily", "logs"}
+    stores = [copy / "run" / owner / "tables" for owner in ("", "backtest", "daily", "refit")]
     before = list(map(ids, stores))
     (copy / "ids.csv").write_text(f"note,txn\nx, {TESTED.txn}\n")
 
@@ -106,7 +99,7 @@ def test_no_byte_of_an_erased_id_is_left_and_it_never_returns(spark, build, copy
 
 def test_the_models_that_trained_on_a_row_are_listed_and_kept(spark, copy):
     config = open_pipeline(spark, copy).config
-    assert erase(config, [TESTED.txn], []).models == {}
+    assert erase(config, [ROWS.txn.iloc[-1]], []).models == {}  # too young to have been learned
 
     def listed(row):
         models = erase(config, [row.txn], []).models
@@ -117,8 +110,9 @@ def test_the_models_that_trained_on_a_row_are_listed_and_kept(spark, copy):
         )
 
     # The run's model has a copy for a rollback, and the published one is that of the 14th.
-    assert listed(ROWS[ROWS.ts.dt.date == day(9)].iloc[0]) == ["2024-01-14", "before", "report", "run"]
-    assert listed(EARLY) == ["2024-01-09", "2024-01-14", "before", "report", "run"]
+    assert listed(TESTED) == ["report", "run"]
+    assert listed(ROWS[ROWS.ts.dt.date == day(9)].iloc[0]) == ["2024-01-14", "report", "run", "run"]
+    assert listed(EARLY) == ["2024-01-09", "2024-01-14", "report", "run", "run"]
     unknown = erase(config, ["no such id"], [])
     assert (unknown.n_not_found, set(unknown.models.values())) == (1, {False})
     assert all(load_bundle(folder.uri).name for folder in unknown.models)

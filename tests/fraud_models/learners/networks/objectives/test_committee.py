@@ -6,8 +6,8 @@ from sklearn.metrics import log_loss
 from fraud_models.data.batch import Batch
 from fraud_models.learners.networks.architecture import architecture
 from fraud_models.learners.networks.ft_transformer import FTTransformer
+from fraud_models.learners.networks.incremental import FRAUDS_PER_BATCH, rich_in_frauds
 from fraud_models.learners.networks.objectives.supervised import Committee, Supervised
-from fraud_models.lifecycle.network import FRAUDS_PER_BATCH, rich_in_frauds
 
 
 @pytest.mark.parametrize("diversity", [0, 0.5, 1])

@@ -1,0 +1,140 @@
+"""The FT-Transformer and TabM as learners, and the pre-training that a Transformer may start from."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fraud_models.config.models import Model, RowSet, Size
+from fraud_models.config.schema import Training
+from fraud_models.data.tables.populations import rows_of
+from fraud_models.data.tables.rows import Rows, count
+from fraud_models.data.tables.tables import Tables
+from fraud_models.learners.networks.architecture import Architecture, architecture
+from fraud_models.learners.networks.training.schedule import ObjectiveName, Schedule, schedule
+from fraud_models.learners.soft_labels.rows import Imputing, training_rows
+from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work
+
+ENCODER_FILE, MODEL_FILE = "encoder.safetensors", "model.onnx"
+GENUINE_PER_FRAUD = 15  # in an epoch of a network that trains on all traffic
+UNTUNED_EPOCHS = 10  # with no validation period to stop on, and no earlier fit to go by
+
+
+@dataclass(frozen=True)
+class NetworkWork(Work):
+    objective: ObjectiveName
+    architecture: Architecture
+    schedule: Schedule
+    paper: bool
+    genuine_share: float = field(default=1.0, kw_only=True)  # of those rows, in an epoch
+
+    @property
+    def engine(self) -> Engine:
+        return "train"
+
+    def rows_an_epoch(self, tables: Tables) -> int:
+        return rows_an_epoch(tables, self.train, self.genuine_share)
+
+    def do(self, tables: Tables, n_threads: int) -> None:
+        _trainer(tables, n_threads).train_all({self: self.kind}, timed=False)
+
+
+@dataclass(frozen=True)
+class Pretraining(NetworkWork):
+    @property
+    def run_stage(self) -> str:
+        return "pretrain"
+
+    @staticmethod
+    def of(model: Model, task: Task) -> "Pretraining | None":
+        if model.pretraining is None:
+            return None
+        config, tables = task.config, task.tables
+        by_table_2: RowSet = "labelled" if model.size == "large" else "cg_plus_frauds"
+        name = config.pretrain.rows or (by_table_2 if config.paper else "all")
+        if model.pretraining == "dml":  # it learns from labels, so those that a study drops must leave it too
+            train = rows_of(tables, "labelled" if name == "all" else name, task.train, subset=task.subset)
+        else:
+            train = rows_of(tables, name, task.train)
+        plan = _schedule(model, task, config.pretrain, model.pretraining, count(tables, train))
+        # The paper repeats each whole run. By default, one pre-trained encoder serves every seed.
+        seed = task.seed if config.paper else config.seed
+        return Pretraining(seed, train, model.pretraining, _architecture(model, task), plan, config.paper)
+
+
+@dataclass(frozen=True)
+class Finetuning(NetworkWork, Learner):
+    valid: Rows | None
+    start: Pretraining | None
+    size: Size
+    imputing: Imputing | None = None
+
+    @classmethod
+    def of(cls, model: Model, task: Task) -> "Finetuning":
+        assert model.size
+        tables, (train, valid, imputing) = task.tables, training_rows(model, task)
+        n_rows, share = count(tables, train), 1.0
+        if model.imputed:  # an epoch has every fraud and every soft label
+            share = min(GENUINE_PER_FRAUD * (n_rows - count(tables, train.with_label(0))) / n_rows, 1)
+        plan = _schedule(model, task, task.config.finetune, "supervised", rows_an_epoch(tables, train, share))
+        if not valid:
+            plan = replace(plan, epochs=task.settings.get("best_epoch", min(UNTUNED_EPOCHS, plan.epochs)))
+        shape, start = _architecture(model, task), Pretraining.of(model, task)
+        options: dict[str, Any] = {"genuine_share": share, "scored": task.scored}
+        paper = _follows_paper(model, task)
+        return cls(
+            task.seed, train, "supervised", shape, plan, paper, valid, start, model.size, imputing, **options
+        )
+
+    @property
+    def kind(self) -> str:
+        return "finetuning"
+
+    def needs(self) -> list[Work]:
+        return [work for work in (self.imputing, self.start) if work]
+
+    def fit(self, tables: Tables, n_threads: int) -> Fitted:
+        return _trainer(tables, n_threads).fit(self, self.kind)
+
+
+class Transformer(Finetuning):
+    def recipe(self) -> dict[str, str | None]:
+        start = f"{self.start.objective.upper()} on {self.start.train.described}" if self.start else None
+        return super().recipe() | {"backbone": f"FT-{self.size}", "pretraining": start}
+
+
+class Tabm(Finetuning):
+    def recipe(self) -> dict[str, str | None]:
+        return super().recipe() | {"backbone": "TabM"}
+
+
+def rows_an_epoch(tables: Tables, rows: Rows, genuine_share: float) -> int:
+    return count(tables, rows) - round((1 - genuine_share) * count(tables, rows.with_label(0)))
+
+
+def _trainer(tables: Tables, n_threads: int) -> Any:
+    import torch
+
+    from fraud_models.learners.networks.trainer import NetworkTrainer
+
+    torch.set_num_threads(n_threads)
+    return NetworkTrainer(tables, torch.device("cpu"))
+
+
+def _follows_paper(model: Model, task: Task) -> bool:
+    return task.config.paper and not model.imputed
+
+
+def _architecture(model: Model, task: Task) -> Architecture:
+    assert model.size
+    shape = architecture(model.size, paper=_follows_paper(model, task))
+    return shape if task.config.networks.dropout else replace(shape, attention_dropout=0, ffn_dropout=0)
+
+
+def _schedule(model: Model, task: Task, given: Training, objective: ObjectiveName, n_rows: int) -> Schedule:
+    assert model.size
+    changes = given.model_dump(include=set(Training.model_fields), exclude_none=True)
+    changes["mixed_precision"] = task.config.networks.mixed_precision
+    if given.epochs:  # an epoch that the user asks for is a whole one
+        changes["max_steps_per_epoch"] = None
+    return replace(
+        schedule(objective, model.size, paper=_follows_paper(model, task), n_rows=n_rows), **changes
+    )

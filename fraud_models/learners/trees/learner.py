@@ -1,0 +1,87 @@
+"""LightGBM as a learner: a random search and a fit of its best settings, or one fit of given settings."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from fraud_models.config.models import Model
+from fraud_models.data.tables.rows import Rows, count
+from fraud_models.data.tables.tables import Tables
+from fraud_models.learners.soft_labels.rows import Imputing, training_rows
+from fraud_models.learners.trees.space import UNTUNED, Space
+from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work
+
+MIN_ROWS_TO_PRUNE = 10_000  # on fewer rows, a whole trial costs little more than starting one
+_NARROWER_SPACE = 4  # ours needs so many times fewer trials than the paper's
+
+
+@dataclass(frozen=True)
+class Search(Work):
+    valid: Rows
+    n_trials: int
+    prunes: bool
+    max_trees: int
+    space: Space = "paper"
+    imputing: Imputing | None = None
+
+    @property
+    def engine(self) -> Engine:
+        return "tune"
+
+    def needs(self) -> list[Work]:
+        return [self.imputing] if self.imputing else []
+
+    def do(self, tables: Tables, n_threads: int) -> None:
+        from fraud_models.learners.trees.trainer import TreeTrainer
+
+        TreeTrainer(tables, n_threads=n_threads).search(self)
+
+
+@dataclass(frozen=True)
+class Boosting(Learner):
+    search: Search | None
+    # Without a search:
+    imputing: Imputing | None = None
+    space: Space = "ours"
+    settings: tuple[tuple[str, Any], ...] = ()
+    max_trees: int = 0
+    n_trees: int | None = None  # or else as many as held-out rows ask for
+
+    @classmethod
+    def of(cls, model: Model, task: Task) -> "Boosting":
+        config, (train, valid, imputing) = task.config, training_rows(model, task)
+        n_rows, n_trials, max_trees = count(task.tables, train), config.search.trials, config.search.max_trees
+        if valid and model.imputed:
+            n_trials = math.ceil(n_trials / _NARROWER_SPACE)
+            search = Search(config.seed, train, valid, n_trials, True, max_trees, "ours", imputing)
+            return cls(task.seed, train, search, scored=task.scored)
+        if valid:
+            prunes = not config.paper and n_rows >= MIN_ROWS_TO_PRUNE
+            return cls(
+                task.seed,
+                train,
+                Search(config.seed, train, valid, n_trials, prunes, max_trees),
+                scored=task.scored,
+            )
+        settings = dict(task.settings or UNTUNED)
+        space, n_trees, tuned_rows = (settings.pop(key, None) for key in ("space", "n_trees", "n_rows"))
+        if n_trees:  # more rows support more trees
+            n_trees = min(math.ceil(n_trees * math.sqrt(n_rows / tuned_rows)), max_trees)
+        given = tuple(sorted(settings.items()))
+        return cls(task.seed, train, None, imputing, space, given, max_trees, n_trees, scored=task.scored)
+
+    @property
+    def engine(self) -> Engine:
+        """A search's actors hold its binned rows already."""
+        return "tune" if self.search else "task"
+
+    def needs(self) -> list[Work]:
+        return [work for work in (self.search, self.imputing) if work]
+
+    def fit(self, tables: Tables, n_threads: int) -> Fitted:
+        from fraud_models.learners.trees.trainer import TreeTrainer
+
+        return TreeTrainer(tables, n_threads=n_threads).fit(self)
+
+    def recipe(self) -> dict[str, str | None]:
+        return super().recipe() | {"backbone": "LightGBM"}

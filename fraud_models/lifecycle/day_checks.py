@@ -1,0 +1,97 @@
+"""Checks of each newly labelled day, before an update publishes what it has learned. Each returns its complaint."""
+
+from datetime import date
+
+import numpy as np
+from scipy.special import pdtr
+
+from fraud_models.data.tables.rows import Rows, count
+from fraud_models.data.tables.sample import traffic_batch
+from fraud_models.evaluation.metrics.ranking import average_precision, roc_auc
+from fraud_models.lifecycle.days import Days
+from fraud_models.lifecycle.gate import MIN_FRAUDS, auc_noise
+from fraud_models.lifecycle.replay import NewDay, Replay
+
+MAX_RISE, MAX_FALL = 10, 3  # of the fraud rate, as factors
+MAX_STALLED_DAYS = 7  # so many days are also judged together, for traffic with few frauds a day
+MIN_MISSING_FRAUDS = 30
+BY_CHANCE = 1e-5
+MIN_SKILL_SHARE = 0.25  # of the earlier days' AUC above guessing
+MIN_AP_SHARE = 0.5
+MAX_MISSING_RISE = 0.5
+_USUAL_DAYS = 28
+_CHECKED_ROWS = 2000
+_MIN_ROWS = 100
+
+
+def check_labels(new: NewDay, days: Days, since: str = "") -> str | None:
+    """The day's labels against those of earlier days, back to `since` at most."""
+    if not new.scored:
+        n_rows = count(days.tables, Rows("all", days.with_rows(new.day, new.day)))
+        return f"No row of {new.day} has a label." if n_rows >= _MIN_ROWS else None
+    labelled = {day: Rows("labelled", day) for day in days.with_rows(date.min, new.day)[-2 * _USUAL_DAYS :]}
+    counts = new.before.counts | {
+        day: (count(days.tables, rows), count(days.tables, rows.with_label(1)))
+        for day, rows in labelled.items()
+    }
+    collapsed = check_collapse(
+        {day: each for day, each in sorted(counts.items()) if day >= since and each[0]}
+    )
+    rows = new.scored
+    if collapsed or rows.label.sum() < MIN_FRAUDS or not new.before.has_enough_frauds:
+        return collapsed
+    earlier = new.before.rows
+    rate, usual = rows.fraud_rate, earlier.fraud_rate
+    if rate > MAX_RISE * usual or 1 - rate < (1 - usual) / MAX_RISE:
+        return f"{rate:.1%} of {new.day} is labelled fraud, against {usual:.2%} of earlier days."
+    # The day is measured without weights, or one heavy fraud would decide.
+    auc, usual = roc_auc(rows.label, rows.margins), roc_auc(earlier.label, earlier.margins, earlier.weight)
+    if auc - 0.5 < MIN_SKILL_SHARE * (usual - 0.5) and auc < usual - 5 * auc_noise(rows.label):
+        return f"The labels of {new.day} look random: the model's AUC is {auc:.2f}, after {usual:.2f}."
+    return None
+
+
+def check_collapse(counts: dict[str, tuple[float, float]]) -> str | None:
+    """From each day's labelled rows and frauds, in order: whether the last days lack most of their frauds."""
+    days, (n_rows, n_frauds) = list(counts), np.array(list(counts.values())).reshape(-1, 2).T
+    for n_days in range(1, min(MAX_STALLED_DAYS, len(days) - 1) + 1):
+        usual = slice(-n_days - _USUAL_DAYS, -n_days)
+        rate = n_frauds[usual].sum() / n_rows[usual].sum()
+        expected, found = rate * n_rows[-n_days:].sum(), n_frauds[-n_days:].sum()
+        if expected < MIN_MISSING_FRAUDS or found * MAX_FALL >= expected:
+            continue
+        # Fraud comes in bursts, so chance is judged by how much the earlier days varied.
+        spread = max(np.mean((n_frauds[usual] - rate * n_rows[usual]) ** 2 / (rate * n_rows[usual])), 1)
+        if pdtr(found / spread, expected / spread) < BY_CHANCE:
+            period = days[-1] if n_days == 1 else f"{days[-n_days]} to {days[-1]}"
+            return (
+                f"The labels of {period} hold {found:,.0f} frauds, where earlier days had about {expected:,.0f} "
+                "in as many rows. Reports of fraud may have stopped arriving."
+            )
+    return None
+
+
+def check_training(new: NewDay, replay: Replay) -> str | None:
+    """The model that has just learned from a day, against the one that had not."""
+    if not new.scored or new.scored.label.sum() < MIN_FRAUDS or replay.learned[1] < new.day:
+        return None
+    before, after = (
+        average_precision(r.label, r.margins, r.weight) for r in (new.scored, replay.on(new.day)) if r
+    )
+    if after < MIN_AP_SHARE * before:
+        return f"Learning from {new.day} took the AP on that same day from {before:.2f} to {after:.2f}."
+    return None
+
+
+def check_features(days: Days, day: date) -> str | None:
+    """A day's missing values against those of the first days."""
+    tables = days.tables.seen_through(days.first_transform)
+    traffic = traffic_batch(tables, days.with_rows(day, day), _CHECKED_ROWS)
+    if not traffic or len(traffic) < _MIN_ROWS:
+        return None
+    for name, usual, share in zip(
+        tables.transform.names, tables.manifest["missing"], traffic.missing_shares(), strict=True
+    ):
+        if share > usual + MAX_MISSING_RISE:
+            return f"{name!r} is missing in {share:.0%} of the rows of {day}, against {usual:.0%} at first."
+    return None

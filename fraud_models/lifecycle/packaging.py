@@ -1,0 +1,118 @@
+"""Makes the bundle of a trained model: its calibration, its thresholds and the profile of its traffic."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHOLDS_FILE, Contents
+from fraud_models.bundle.profile import Profile, tally, typical_row
+from fraud_models.config.schema import Config
+from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
+from fraud_models.data.tables.populations import is_unbiased
+from fraud_models.data.tables.rows import to_batch
+from fraud_models.data.tables.sample import sample_traffic, traffic_batch
+from fraud_models.data.tables.tables import Period, Tables
+from fraud_models.errors import TabfraudError
+from fraud_models.evaluation.decisions.calibration import Calibration
+from fraud_models.evaluation.decisions.policy import BLOCK, REVIEW, ByCost, Policy, policy_to_json
+from fraud_models.evaluation.decisions.thresholds import Labelled, fit_policy, review_budget
+from fraud_models.lifecycle.trained import Scored, Trained
+from fraud_models.storage.location import to_json
+
+MIN_THRESHOLD_ROWS = 10_000  # a budget of 1% is then met to within about a tenth of itself
+_PROFILE_ROWS = 50_000
+_REVIEWS_IN_SAMPLE = 1000  # a budget is then met to within about 3% of itself
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """A sample of all traffic, labelled or not, and a model's log-odds on it."""
+
+    margins: np.ndarray
+    amount: np.ndarray
+
+    @staticmethod
+    def of(config: Config, tables: Tables, model: Trained, period: Period) -> "Traffic":
+        """The sample is larger for a small budget, and smaller for a large model."""
+        seen, has_amount = tables.seen_through(model.transform), bool(config.data.amount)
+        n_rows = model.affordable_rows(_REVIEWS_IN_SAMPLE / min(review_budget(config.decisions) or 1, 0.01))
+        margins, amounts = [np.empty(0, np.float32)], [np.empty(0)]
+        for stored in sample_traffic(seen, period, n_rows, seen.columns + ["_amount"] * has_amount):
+            margins.append(model.margins(to_batch(seen, stored)))
+            if has_amount:
+                amounts.append(stored["_amount"].to_numpy(zero_copy_only=False))
+        if not all(np.isfinite(each).all() for each in margins):
+            raise TabfraudError("The model gives scores that are not finite, so it was not published.")
+        return Traffic(np.concatenate(margins), np.concatenate(amounts))
+
+
+@dataclass(frozen=True)
+class Rules:
+    """From log-odds to decisions."""
+
+    calibration: Calibration
+    policy: Policy
+
+    @staticmethod
+    def fit(config: Config, calibration: Calibration, unseen: Scored, traffic: Traffic) -> "Rules":
+        """A precision is judged on `unseen`, rows that their scorer had not learned, and a budget on `traffic`."""
+        policy = fit_policy(
+            config.decisions,
+            Labelled(calibration(unseen.margins), unseen.label, unseen.weight),
+            probability=calibration(traffic.margins),
+            amount=traffic.amount,
+            amount_column=config.data.amount,
+        )
+        return Rules(calibration, policy)
+
+    def decide(self, traffic: Traffic) -> np.ndarray:
+        return self.policy.decide(self.calibration(traffic.margins), traffic.amount)
+
+
+def make_bundle(
+    config: Config,
+    tables: Tables,
+    name: str,
+    model: Trained,
+    rules: Rules,
+    *,
+    traffic: Traffic,
+    profile_on: Period,
+    lineage: dict[str, Any],
+) -> Contents:
+    """The drift check compares new rows with those of `profile_on`, and their alert rate with that of `traffic`."""
+    sample = traffic_batch(tables.seen_through(model.transform), profile_on, _PROFILE_ROWS)
+    assert sample
+    decisions = rules.decide(traffic)
+    profile = Profile(
+        counts=[counts.tolist() for counts in tally(model.transform, sample.numbers, sample.categories)],
+        typical=typical_row(sample.numbers, sample.categories),
+        n_valid=len(decisions),
+        n_reviewed=int(np.sum(decisions == REVIEW)),
+        n_blocked=int(np.sum(decisions == BLOCK)),
+    )
+    files = model.files | {
+        TRANSFORM_FILE: to_json(model.transform.to_json()),
+        CALIBRATION_FILE: to_json(asdict(rules.calibration)),
+        THRESHOLDS_FILE: to_json(policy_to_json(rules.policy)),
+        PROFILE_FILE: to_json(asdict(profile)),
+    }
+    return Contents.of(
+        files,
+        name=name,
+        id_column=config.data.id,
+        inputs=_inputs(model.transform, rules.policy),
+        members=model.members,
+        calibrated_for="all traffic" if is_unbiased(tables) else "labelled traffic",
+        decisions=config.decisions.model_dump(),
+        lineage=tables.lineage | lineage,
+    )
+
+
+def _inputs(transform: FeatureTransform, policy: Policy) -> list[dict[str, Any]]:
+    kinds = {feature.name: "number" for feature in transform.numerical}
+    kinds |= {feature.name: "category" for feature in transform.categorical}
+    if isinstance(policy, ByCost):
+        kinds.setdefault(policy.amount_column, "number")
+    return [{"name": name, "kind": kind} for name, kind in kinds.items()]

@@ -1,0 +1,154 @@
+"""The steps from a source to a set of tables, whether its splits are a run's three periods or days."""
+
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from fraud_models.config.schema import Config, Data
+from fraud_models.data.erased import Erased
+from fraud_models.data.features.transform import MISSING_CODE, FeatureTransform
+from fraud_models.data.selection.weights import Selection
+from fraud_models.data.sources.inputs import Inputs
+from fraud_models.data.tables.tables import FORMAT, TABLES, builder_version
+from fraud_models.storage.delta import open_delta
+from fraud_models.storage.stage import Stage
+from spark_jobs.census import Census
+from spark_jobs.encode import Encoder
+from spark_jobs.events import to_events
+from spark_jobs.fit import Sample
+from spark_jobs.keys import with_keys
+from spark_jobs.labels import with_outcomes
+from spark_jobs.read import blaming_changes, read_source, require_unchanged, scratch_folder
+from spark_jobs.splits import with_table
+from spark_jobs.write import in_key_order, is_among, use_plain_files, write_table
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """How one table of days is amended: its rows from `since` on are written anew."""
+
+    since: str | None  # None is the whole table
+    stored: DataFrame | None = None  # those of them that the source does not give
+    counts: Mapping[str, int] = field(default_factory=dict)  # of the stored rows, by day
+
+
+@dataclass
+class Builder:
+    spark: SparkSession
+    config: Config
+    inputs: Inputs
+    data: Data
+    features: list[str]
+    traffic: DataFrame
+    outcomes: DataFrame | None
+
+    @staticmethod
+    @contextmanager
+    def reading(
+        spark: SparkSession, config: Config, inputs: Inputs, stage: Stage, data: Data, features: list[str]
+    ) -> Iterator["Builder"]:
+        inputs.versions  # noqa: B018  # noted now, so that a later change shows
+        with scratch_folder(spark, stage.folder) as scratch, blaming_changes(inputs.traffic, inputs.outcomes):
+            traffic = read_source(spark, inputs.traffic, scratch / "traffic.parquet")
+            outcomes = (
+                read_source(spark, inputs.outcomes, scratch / "outcomes.parquet") if inputs.outcomes else None
+            )
+            yield Builder(spark, config, inputs, data, features, traffic, outcomes)
+
+    def events(self, since: datetime | None = None) -> DataFrame:
+        return to_events(self.traffic, self.data, self.features, Erased.open(self.config.workdir), since)
+
+    def labelled(
+        self, events: DataFrame, as_of: datetime | None, known_by: Column | None = None
+    ) -> DataFrame:
+        """With their keys, and with the labels of the outcomes table if there is one."""
+        if self.outcomes is not None and as_of:
+            events = with_outcomes(events, self.outcomes, self.data, as_of, known_by)
+        return with_keys(events, self.data)
+
+    @property
+    def typed(self) -> bool:
+        return self.inputs.traffic.format != "csv"
+
+    def fit(self, events: DataFrame, census: Census) -> tuple[Sample, Selection]:
+        """The transform and the selection model, from the rows whose split is "train"."""
+        events = with_table(events, all_cg=census.all_cg)
+        sample = Sample.draw(events, census, self.config.data, self.features, typed=self.typed)
+        return sample, sample.selection(census, self.config)
+
+    def encoder(
+        self,
+        transform: FeatureTransform,
+        selection: Selection,
+        census: Census,
+        rates_of: Mapping[str, str] = {},
+        selection_transform: FeatureTransform | None = None,
+    ) -> Encoder:
+        """The rates of labelling are counted in each split, unless `rates_of` names another for it."""
+        selections = {s: selection.for_period(*census.tallies(rates_of.get(s, s))) for s in census.splits}
+        return Encoder(self.data, self.features, transform, selections, selection_transform)
+
+    def write(
+        self,
+        stage: Stage,
+        events: DataFrame,
+        census: Census,
+        encoder: Encoder,
+        splits: Collection[str],
+        replacements: Mapping[str, Replacement] | None = None,
+    ) -> dict[str, Any]:
+        """Writes these splits of the events, and returns the facts that every manifest has.
+
+        Tables of days come with `replacements`, and their small days share files.
+        """
+        require_unchanged(
+            self.inputs.traffic, self.inputs.outcomes
+        )  # so that earlier tables stay as they are
+        use_plain_files(self.spark)
+        events, sharing = with_table(events, all_cg=census.all_cg), replacements is not None
+
+        def write(table: str) -> int:
+            replaced = replacements[table] if replacements else Replacement(None)
+            own = [split for split in sorted(splits) if split >= (replaced.since or "")]
+            counts = {split: census.count(table=table, split=split) for split in own}
+            chosen = events.where((F.col("_table") == table) & is_among(own))
+            rows = encoder.encode(in_key_order(chosen, counts, sharing=sharing))
+            if replaced.stored is not None:
+                rows = rows.unionByName(replaced.stored, allowMissingColumns=True)
+                codes = [
+                    feature.column for feature in encoder.transform.categorical
+                ]  # null before it was filled
+                rows = rows.withColumns({column: F.coalesce(column, F.lit(MISSING_CODE)) for column in codes})
+                rows = in_key_order(rows, dict(sorted({**counts, **replaced.counts}.items())), sharing=True)
+            write_table(rows, stage.folder / table, since=replaced.since)
+            return open_delta(stage.folder / table).version()
+
+        # Much of a Delta write is planning and logging, which leaves cores idle for the other two.
+        with ThreadPoolExecutor(len(TABLES)) as pool:
+            versions = dict(zip(TABLES, pool.map(write, TABLES), strict=True))
+        require_unchanged(self.inputs.traffic, self.inputs.outcomes)
+        return {
+            "format": FORMAT,
+            "code": builder_version(stage),
+            "sources": self.inputs.versions,
+            "named_by": self.data.naming,
+            "versions": versions,
+            "all_cg": census.all_cg,
+        }
+
+
+def selection_facts(selection: Selection) -> dict[str, Any]:
+    """With the decision logged and nearly every allowed row labelled, the weights are exact: they assume nothing."""
+    exact = selection.method == "decision" and selection.rates[0] >= 0.98
+    return {
+        "method": selection.method,
+        "cg_rate": selection.cg_rate,
+        "floor": selection.floor,
+        "exact": exact,
+    }

@@ -1,0 +1,129 @@
+"""Amends the daily tables: which stored days the source replaces, and how the files are written anew."""
+
+from functools import cached_property
+from typing import Any
+
+from pyspark.sql import functions as F
+
+from fraud_models.data.tables.tables import TABLES, Tables
+from fraud_models.lifecycle.loading import DayCounts, Load, is_whole
+from fraud_models.progress import say
+from fraud_models.storage.delta import data_files, open_delta, was_compacted
+from spark_jobs.builder import Builder, Replacement
+from spark_jobs.census import Census
+from spark_jobs.read import spark_uri
+from spark_jobs.roles import time_role
+from spark_jobs.write import is_among
+
+_NEVER = "9999"  # after every day
+
+
+class StoredDays:
+    def __init__(self, builder: Builder, load: Load, census: Census) -> None:
+        self._builder, self._load, self._census = builder, load, census
+        self._stage, self._tables = load.stage, Tables(load.stage, load.stage.manifest)
+        self._facts = self._tables.manifest
+        self._unfinished = self._facts.get("unfinished") or _NEVER  # the first day of a write that was killed
+        self._since: dict[str, str | None] = {}
+
+    def to_write(self, again_since: str | None) -> list[str]:
+        """The source's days from the first that has changed, or from the start of the file that it lies in."""
+        known = self._facts.get("digests", {})
+        changed = [day for day in self._given if self._census.digest(day) != known.get(day)]
+        first = min([*changed, *self._dropped, again_since or _NEVER, self._unfinished])
+        self._since = {table: self._start_of_file(table, first) for table in TABLES}
+        self._first = first
+        return [day for day in self._given if day >= min(since or "" for since in self._since.values())]
+
+    def begin(self, files: dict[str, bytes], facts: dict[str, Any]) -> dict[str, Replacement]:
+        """Notes the new codes and the days at stake before any is written, in case this job is killed."""
+        replacements = {table: self._replacement(table) for table in TABLES}
+        self._stage.amend(files, **facts, settings=None, unfinished=self._first)
+        return replacements
+
+    def commit(self, counts: dict[str, Any], digests: dict[str, str], facts: dict[str, Any]) -> None:
+        def kept(by_day: dict[str, Any]) -> dict[str, Any]:
+            return {day: each for day, each in by_day.items() if day not in self._dropped}
+
+        files = self._stage.manifest["files"]
+        unused = [
+            name
+            for name in files
+            if name.startswith("transform-") and name not in facts["transforms"].values()
+        ]
+        self._stage.amend(
+            **facts,
+            counts={table: kept(self._facts["counts"][table]) | counts[table] for table in TABLES},
+            digests=kept(self._facts.get("digests", {})) | digests,
+            unfinished=None,
+            files={name: each for name, each in files.items() if name not in unused},
+        )
+        for name in unused:
+            (self._stage.folder / name).delete()
+
+    @cached_property
+    def _given(self) -> list[str]:
+        """The source's days that take the place of the stored ones."""
+        census, tables, days = self._census, self._tables, self._census.splits
+        learned_before, edge = min(self._load.first_unlearned.isoformat(), self._unfinished), self._edge()
+
+        def whole(day: str) -> bool:
+            n_rows, n_unlabelled = census.count(split=day), census.count(split=day, label=None)
+            found = DayCounts(n_rows, n_rows - n_unlabelled, census.count(split=day, label=1))
+            n_labelled, n_frauds = (
+                sum(tables.count(t, day, what) for t in TABLES[:2]) for what in ("rows", "frauds")
+            )
+            stored = DayCounts(n_labelled + tables.count("unlabelled", day), n_labelled, n_frauds)
+            return is_whole(found, stored, at_the_edge=day <= edge)
+
+        partial = {day for day in days if day < learned_before and not whole(day)}
+        if surprising := sorted(day for day in partial if day > edge):
+            say(
+                "warning",
+                f"The source holds under half of the rows or labels that are stored for {len(surprising):,} earlier "
+                f"day(s), such as {surprising[-1]}. Those days stay as they are. To correct a day, give all its rows.",
+            )
+        return [day for day in days if day not in partial]
+
+    def _edge(self) -> str:
+        """The last day that the sources may hold only in part, because they begin there."""
+        builder, edge = self._builder, min(self._census.splits, default="")
+        if builder.outcomes is not None and (outcomes := builder.data.outcomes):
+            known_at = time_role(builder.outcomes, "", outcomes.known_at, builder.data.time_format).value
+            edge = max(edge, str(builder.outcomes.agg(F.min(F.to_date(known_at))).collect()[0][0] or _NEVER))
+        return edge
+
+    @cached_property
+    def _dropped(self) -> set[str]:
+        """Days that are not learned yet, and that have left the middle or the end of the source."""
+        days = self._census.splits
+        since = max(self._load.first_unlearned.isoformat(), min(days, default=_NEVER))
+        return {day for by_day in self._facts["counts"].values() for day in by_day if day >= since} - set(
+            days
+        )
+
+    def _start_of_file(self, table: str, day: str) -> str | None:
+        """None if the table is not as we left it: after a kill, or after OPTIMIZE has merged its files."""
+        folder = self._stage.folder / table
+        delta = open_delta(folder)
+        if delta.version() != self._facts["versions"][table] or was_compacted(delta):
+            return None
+        return min([day, *(file.first for file in data_files(folder, delta) if file.last >= day)])
+
+    def _replacement(self, table: str) -> Replacement:
+        since, given = self._since[table], {*self._given, *self._dropped}
+        counts = {
+            day: each["rows"]
+            for day, each in self._facts["counts"][table].items()
+            if day >= (since or "") and day not in given and each["rows"]
+        }
+        if not counts:
+            return Replacement(since)
+        reader = self._builder.spark.read.format("delta")
+        if self._tables.is_stored(
+            table
+        ):  # or else VACUUM has taken that version, and left its rows in the latest
+            reader = reader.option("versionAsOf", self._facts["versions"][table])
+        return Replacement(
+            since, reader.load(spark_uri(self._stage.folder / table)).where(is_among(counts)), counts
+        )
