@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-all lint bench
+.PHONY: setup demo test-fast test test-all lint bench
 
 setup: .venv/installed
 	$(BIN)/tabfraud setup
@@ -14,6 +14,9 @@ setup: .venv/installed
 
 demo: setup
 	$(BIN)/tabfraud demo
+
+test-fast: .venv/installed
+	$(BIN)/pytest -m "not slow and not engine"
 
 test: setup
 	$(BIN)/pytest -m "not slow"

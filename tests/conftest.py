@@ -20,6 +20,23 @@ os.environ["SPARK_SUBMIT_OPTS"] = (
 )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Sorts the tests into tiers by what they start, so that a new one cannot slow a quicker tier unnoticed."""
+    for item in items:
+        fixtures = item._fixtureinfo.name2fixturedefs
+        needing = [
+            item._fixtureinfo,
+            *(each[-1] for name, each in fixtures.items() if name not in ("build", "finished")),
+        ]
+        builds_tables = any({"spark", "build"} & set(each.argnames) for each in needing)
+        runs_commands = item.path.parent.name == "end_to_end" and not item.get_closest_marker("engine")
+        if builds_tables or runs_commands:
+            item.add_marker(pytest.mark.slow)
+        elif "finished" in fixtures:
+            item.add_marker(pytest.mark.engine)
+
+
 @pytest.fixture(scope="session")
 def spark():
     from spark_jobs.session import spark_session

@@ -35,8 +35,8 @@ class ForwardScores:
         )
         later_frauds = np.cumsum([frauds for _, frauds in reversed(ForwardScores(days, {}).counts.values())])
         n_days = np.clip(later_frauds.searchsorted(ENOUGH_FRAUDS) + 1, MIN_DAYS, MAX_DAYS)
-        kept, cells = dict(list(days.items())[-n_days:]), np.unique(_rounded(traffic), return_counts=True)
-        by_day = self.traffic | {day.isoformat(): np.column_stack(cells).tolist()}
+        kept, counted = dict(list(days.items())[-n_days:]), np.unique(_rounded(traffic), return_counts=True)
+        by_day = self.traffic | {day.isoformat(): np.column_stack(counted).tolist()}
         return ForwardScores(kept, {day: each for day, each in by_day.items() if day in kept})
 
     def latest_traffic(self, n_rows: int) -> np.ndarray:
