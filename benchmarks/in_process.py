@@ -33,7 +33,9 @@ class InProcess(DailyPipeline):
                 case "spark_jobs.build_tables":
                     build_tables(self.spark, config, Inputs.open(config))
                 case "spark_jobs.build_days":
-                    build_days(self.spark, Load.of(config, Inputs.open(config), as_of))
+                    build_days(
+                        self.spark, Load.of(config, Inputs.open(config), as_of, force="--force" in options)
+                    )
                 case "ray_jobs.launch":
                     train(plan := self.plan())
                     refit(plan, train, options.get("--refit"))

@@ -100,7 +100,11 @@ def _build(builder: Builder, load: Load) -> None:
     }
     added = {named[day]: to_json(each.to_json()) for day, each in transforms.items()}
     left_out = {name: why for name, why in facts.get("left_out", {}).items() if name not in transform.names}
-    growth = {"transforms": named or facts.get("transforms", {}), "left_out": left_out}
+    growth = {
+        "transforms": named or facts.get("transforms", {}),
+        "left_out": left_out,
+        "features": builder.features,
+    }
     if stored:
         replacements = stored.begin(added, growth)
     else:
@@ -239,8 +243,8 @@ def _grow(
     return transforms, findings
 
 
-def main(config: Config, as_of: date | None) -> None:
-    load = Load.of(config, Inputs.open(config), as_of)
+def main(config: Config, as_of: date | None, force: bool) -> None:
+    load = Load.of(config, Inputs.open(config), as_of, force=force)
     if load.is_done:
         say("note", "The daily tables are up to date.")
         return
@@ -252,4 +256,5 @@ def main(config: Config, as_of: date | None) -> None:
 if __name__ == "__main__":
     parser = job_parser(__doc__)
     parser.add_argument("--as-of", type=date.fromisoformat, help="the day that the next update is for")
-    run_job(parser, lambda config, arguments: main(config, arguments.as_of))
+    parser.add_argument("--force", action="store_true", help="let learned days lose many rows or frauds")
+    run_job(parser, lambda config, arguments: main(config, arguments.as_of, arguments.force))

@@ -29,6 +29,7 @@ _BYTES_OF_TEXT, _BYTES_OF_OFFSET = 24, 4
 _NESTED = ArrayType | MapType | StructType | BinaryType
 MAX_MODELLED_ROWS = 250_000  # of the sample, for the selection model and the checks
 _CHECKED_ROWS = 20_000
+_LATE_SHARE = 0.2  # of the rows lie before the first value of a column that fills late
 
 
 def draw_sample(events: DataFrame, n_train: int, features: list[str]) -> pa.RecordBatch:
@@ -154,24 +155,26 @@ class Sample:
         ]
 
     def findings_since(self, earlier: FeatureTransform, config: Config) -> list[Finding]:
-        """What stops a run in the columns that `earlier` lacks, each on the rows since it has been filled."""
-        findings, transform = [], self.transform
-        for name in (name for name in transform.names if name not in earlier.names):
-            alone = replace(
-                transform,
-                numerical=[feature for feature in transform.numerical if feature.name == name],
-                categorical=[feature for feature in transform.categorical if feature.name == name],
-            )
-            numbers, codes = alone.apply(raw_features(self.rows, self.features))
-            filled = ~np.isnan(numbers).all(axis=1) | (codes != MISSING_CODE).any(axis=1)
-            if filled.any():
-                time = self._column("_time")
-                rows = self.rows.filter(time >= time[filled].min()) if config.data.time else self.rows
+        """What stops a run in the columns that `earlier` lacks or that fill late, on the rows since they filled."""
+        head, transform, findings = self.rows[:_CHECKED_ROWS], self.transform, []
+        time = head["_time"].to_numpy(zero_copy_only=False)
+        for name, values in self._transformed(np.arange(len(head))).items():
+            filled = ~np.isnan(values) if values.dtype.kind == "f" else values != MISSING_CODE
+            since = time[filled].min() if config.data.time and filled.any() else None
+            if name not in earlier.names or (since is not None and np.mean(time < since) > _LATE_SHARE):
+                alone = replace(
+                    transform,
+                    numerical=[feature for feature in transform.numerical if feature.name == name],
+                    categorical=[feature for feature in transform.categorical if feature.name == name],
+                )
+                rows = self.rows if since is None else self.rows.filter(self._column("_time") >= since)
                 findings += replace(self, rows=rows, transform=alone)._leak_findings(config)
         return [finding for finding in findings if finding.stops]
 
     def findings(self, config: Config) -> list[Finding]:
         findings, in_cg = self._leak_findings(config), self._column("_table") == "cg"
+        if not any(finding.stops for finding in findings):
+            findings += self.findings_since(self.transform, config)
         if config.data.control_group and not config.data.label_probability:
             rows = np.concatenate([np.flatnonzero(side)[:_CHECKED_ROWS] for side in (in_cg, ~in_cg)])
             columns = {repr(name): values for name, values in self._transformed(rows).items()}

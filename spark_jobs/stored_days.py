@@ -3,10 +3,11 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from pyspark.sql import functions as F
 
 from fraud_models.data.tables.tables import TABLES, Tables
-from fraud_models.lifecycle.loading import DayCounts, Load, is_whole
+from fraud_models.lifecycle.loading import DayCounts, Load, partial_days
 from fraud_models.progress import say
 from fraud_models.storage.delta import data_files, open_delta, was_compacted
 from spark_jobs.builder import Builder, Replacement
@@ -16,6 +17,7 @@ from spark_jobs.roles import time_role
 from spark_jobs.write import is_among
 
 _NEVER = "9999"  # after every day
+_STRAGGLERS = 0.02  # of a source's rows
 
 
 class StoredDays:
@@ -65,32 +67,36 @@ class StoredDays:
     def _given(self) -> list[str]:
         """The source's days that take the place of the stored ones."""
         census, tables, days = self._census, self._tables, self._census.splits
-        learned_before, edge = min(self._load.first_unlearned.isoformat(), self._unfinished), self._edge()
-
-        def whole(day: str) -> bool:
+        found, stored = {}, {}
+        for day in (
+            day for day in days if day < min(self._load.first_unlearned.isoformat(), self._unfinished)
+        ):
             n_rows, n_unlabelled = census.count(split=day), census.count(split=day, label=None)
-            found = DayCounts(n_rows, n_rows - n_unlabelled, census.count(split=day, label=1))
+            found[day] = DayCounts(n_rows, n_rows - n_unlabelled, census.count(split=day, label=1))
             n_labelled, n_frauds = (
                 sum(tables.count(t, day, what) for t in TABLES[:2]) for what in ("rows", "frauds")
             )
-            stored = DayCounts(n_labelled + tables.count("unlabelled", day), n_labelled, n_frauds)
-            return is_whole(found, stored, at_the_edge=day <= edge)
-
-        partial = {day for day in days if day < learned_before and not whole(day)}
-        if surprising := sorted(day for day in partial if day > edge):
+            stored[day] = DayCounts(n_labelled + tables.count("unlabelled", day), n_labelled, n_frauds)
+        if partial := partial_days(found, stored, self._edge(), force=self._load.force):
             say(
                 "warning",
-                f"The source holds under half of the rows or labels that are stored for {len(surprising):,} earlier "
-                f"day(s), such as {surprising[-1]}. Those days stay as they are. To correct a day, give all its rows.",
+                f"The source holds fewer rows, labels or frauds than are stored for {len(partial):,} learned day(s), "
+                f"such as {max(partial)}. Those days stay as they are, and nothing that is new in them is learned. To "
+                "correct a day, give all its rows and outcomes, and add --force if it should lose many.",
             )
         return [day for day in days if day not in partial]
 
     def _edge(self) -> str:
-        """The last day that the sources may hold only in part, because they begin there."""
-        builder, edge = self._builder, min(self._census.splits, default="")
+        """The day on which the sources begin, a few stragglers aside. They may hold any earlier day only in part."""
+        builder, days = self._builder, self._census.splits
+        n_rows = np.cumsum([self._census.count(split=day) for day in days])
+        edge = days[n_rows.searchsorted(_STRAGGLERS * n_rows[-1], "right")] if days else ""
         if builder.outcomes is not None and (outcomes := builder.data.outcomes):
             known_at = time_role(builder.outcomes, "", outcomes.known_at, builder.data.time_format).value
-            edge = max(edge, str(builder.outcomes.agg(F.min(F.to_date(known_at))).collect()[0][0] or _NEVER))
+            first = builder.outcomes.agg(F.percentile_approx(F.to_date(known_at), _STRAGGLERS)).collect()[0][
+                0
+            ]
+            edge = max(edge, str(first or _NEVER))
         return edge
 
     @cached_property

@@ -37,7 +37,8 @@ class DailyPipeline(Pipeline):
     def update(self, as_of: date, *, force: bool) -> None:
         inputs = Inputs.open(self.config)
         with self.exclusive():
-            load, releases = Load.of(self.config, inputs, as_of), Releases.open(self.config)
+            load, releases = Load.of(self.config, inputs, as_of, force=force), Releases.open(self.config)
+            arguments = [f"--as-of={as_of}", *["--force"] * force]
             before = releases.day
             try:
                 if releases.is_withdrawn(as_of) and not force:
@@ -46,9 +47,9 @@ class DailyPipeline(Pipeline):
                     )
                     return
                 if not before or before < as_of:
-                    self._load(load, [f"--as-of={as_of}"])
+                    self._load(load, arguments)
                     if has_news(Days.open(self.config, DAILY), releases):
-                        self.start("ray_jobs.update", [f"--as-of={as_of}", *["--force"] * force], "ray.log")
+                        self.start("ray_jobs.update", arguments, "ray.log")
                         releases = Releases.open(self.config)
                 releases.publish()
             finally:

@@ -350,14 +350,18 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _retention_is_long_enough(self) -> Self:
-        name, retention = self.daily.strategy or self.default_strategy, self.daily.retention
-        needed = self._days_needed(name)
-        if retention is not None and (needed is None or retention.days < needed):
-            raise ValueError(
-                f"{name} reads {f'the last {needed} days' if needed else 'all days'}, counting those that wait "
-                "for labels. Lengthen daily.retention, or choose another daily.strategy"
-            )
+        if fault := self.retention_fault(self.daily.strategy or self.default_strategy):
+            raise ValueError(fault)
         return self
+
+    def retention_fault(self, strategy: str) -> str | None:
+        retention, needed = self.daily.retention, self._days_needed(strategy)
+        if retention is None or (needed is not None and retention.days >= needed):
+            return None
+        return (
+            f"{strategy} reads {f'the last {needed} days' if needed else 'all days'}, counting those that wait "
+            "for labels. Lengthen daily.retention, or choose another daily.strategy"
+        )
 
     def _days_needed(self, strategy: str) -> int | None:
         """A tuned model learns from whatever is kept, but from no less than a window."""

@@ -24,30 +24,33 @@ _CHECKED_ROWS = 2000
 _MIN_ROWS = 100
 
 
-def check_labels(new: NewDay, days: Days, since: str = "") -> str | None:
-    """The day's labels against those of earlier days, back to `since` at most."""
-    if not new.scored:
-        n_rows = count(days.tables, Rows("all", days.with_rows(new.day, new.day)))
-        return f"No row of {new.day} has a label." if n_rows >= _MIN_ROWS else None
-    labelled = {day: Rows("labelled", day) for day in days.with_rows(date.min, new.day)[-2 * _USUAL_DAYS :]}
-    counts = new.before.counts | {
-        day: (count(days.tables, rows), count(days.tables, rows.with_label(1)))
-        for day, rows in labelled.items()
+def check_counts(
+    days: Days, day: date, expired: dict[str, tuple[float, float]], since: str = ""
+) -> str | None:
+    """A day's labels and frauds against those of the days before it, back to `since` at most.
+
+    `expired` has the labelled rows and the frauds of days that the tables may no longer hold.
+    """
+    tables, name = days.tables, day.isoformat()
+    if not count(tables, Rows("labelled", name)):
+        return f"No row of {day} has a label." if count(tables, Rows("all", name)) >= _MIN_ROWS else None
+    stored = {each: Rows("labelled", each) for each in days.with_rows(date.min, day)[-2 * _USUAL_DAYS :]}
+    counts = expired | {
+        d: (count(tables, rows), count(tables, rows.with_label(1))) for d, rows in stored.items()
     }
-    collapsed = check_collapse(
-        {day: each for day, each in sorted(counts.items()) if day >= since and each[0]}
-    )
-    rows = new.scored
-    if collapsed or rows.label.sum() < MIN_FRAUDS or not new.before.has_enough_frauds:
-        return collapsed
-    earlier = new.before.rows
-    rate, usual = rows.fraud_rate, earlier.fraud_rate
+    counts = {d: each for d, each in sorted(counts.items()) if since <= d <= name and each[0]}
+    return (check_collapse(counts) or check_jump(counts)) if name in counts else None
+
+
+def check_jump(counts: dict[str, tuple[float, float]]) -> str | None:
+    """From each day's labelled rows and frauds, in order: whether the last has far too many frauds."""
+    *earlier, (n_rows, n_frauds) = counts.values()
+    usual_rows, usual_frauds = np.array(earlier[-_USUAL_DAYS:]).reshape(-1, 2).sum(axis=0)
+    if min(n_frauds, usual_frauds) < MIN_FRAUDS:
+        return None
+    rate, usual = n_frauds / n_rows, usual_frauds / usual_rows
     if rate > MAX_RISE * usual or 1 - rate < (1 - usual) / MAX_RISE:
-        return f"{rate:.1%} of {new.day} is labelled fraud, against {usual:.2%} of earlier days."
-    # The day is measured without weights, or one heavy fraud would decide.
-    auc, usual = roc_auc(rows.label, rows.margins), roc_auc(earlier.label, earlier.margins, earlier.weight)
-    if auc - 0.5 < MIN_SKILL_SHARE * (usual - 0.5) and auc < usual - 5 * auc_noise(rows.label):
-        return f"The labels of {new.day} look random: the model's AUC is {auc:.2f}, after {usual:.2f}."
+        return f"{rate:.1%} of {list(counts)[-1]} is labelled fraud, against {usual:.2%} of earlier days."
     return None
 
 
@@ -68,6 +71,24 @@ def check_collapse(counts: dict[str, tuple[float, float]]) -> str | None:
                 f"The labels of {period} hold {found:,.0f} frauds, where earlier days had about {expected:,.0f} "
                 "in as many rows. Reports of fraud may have stopped arriving."
             )
+    return None
+
+
+def check_skill(new: NewDay) -> str | None:
+    """Whether the model tells the day's frauds from its genuine rows about as well as on earlier days."""
+    rows = new.scored
+    if (
+        not rows
+        or min(rows.label.sum(), (1 - rows.label).sum()) < MIN_FRAUDS
+        or not new.before.has_enough_frauds
+    ):
+        return None
+    earlier = new.before.rows
+    # The day is measured without weights, or one heavy fraud would decide.
+    auc = roc_auc(rows.label, rows.margins)
+    usual = roc_auc(earlier.label, earlier.margins, earlier.weight) if earlier.has_both_classes else 0.5
+    if auc - 0.5 < MIN_SKILL_SHARE * (usual - 0.5) and auc < usual - 5 * auc_noise(rows.label):
+        return f"The labels of {new.day} look random: the model's AUC is {auc:.2f}, after {usual:.2f}."
     return None
 
 

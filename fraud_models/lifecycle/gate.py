@@ -6,11 +6,11 @@ from fraud_models.data.checks.finding import Finding
 from fraud_models.errors import InputError
 from fraud_models.evaluation.metrics.bootstrap import paired_bootstrap
 from fraud_models.evaluation.metrics.ranking import roc_auc
+from fraud_models.lifecycle.releases import BEATS_GUESSING
 from fraud_models.lifecycle.trained import Scored
 
 MIN_FRAUDS = 20  # fewer say nothing about a model
 MAX_LOSS = 0.05  # of AP. With enough rows, a smaller loss would be beyond chance too
-BEATS_GUESSING = "The model is better than guessing"
 _RESAMPLES = 300
 
 
@@ -58,8 +58,9 @@ def not_worse(check: str, where: str, ours: tuple[str, Scored], theirs: tuple[st
     )
 
 
-def require(findings: list[Finding], fix: str) -> None:
-    if failed := [finding.message for finding in findings if not finding.passed]:
+def require(findings: list[Finding], fix: str, *, accept_weak: bool = False) -> None:
+    counted = (each for each in findings if not (accept_weak and each.check == BEATS_GUESSING))
+    if failed := [finding.message for finding in counted if not finding.passed]:
         raise InputError(
             f"{' '.join(failed)} The new model was not published, and the last one stays. {fix} "
             "If all is as it should be, add --force."

@@ -37,6 +37,11 @@ class LearningSchedule:
     def strategy(self) -> Strategy:
         return strategy_of(self.name)
 
+    @property
+    def model_name(self) -> str:
+        """In a bundle, and in messages."""
+        return self.recipe.model if self.strategy.tuned else self.name
+
     def period(self, day: date, learned: date | None) -> Dates | None:
         """What the model for `day` learns, if anything. `learned` is the last day that the one before it has."""
         days, strategy, newest = self.days, self.strategy, self.days.newest_labelled(day)

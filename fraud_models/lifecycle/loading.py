@@ -1,5 +1,6 @@
 """Which days the Spark job must read from the source, for a backtest or for an update, and which it may replace."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import NamedTuple
@@ -11,11 +12,12 @@ from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.tables import Tables, settings_fingerprint, tables_stage
 from fraud_models.errors import InputError
 from fraud_models.lifecycle.days import DAY
-from fraud_models.lifecycle.releases import Releases
+from fraud_models.lifecycle.releases import Releases, learning_settings
 from fraud_models.storage.layout import BACKTEST, DAILY
 from fraud_models.storage.stage import Stage, fingerprint
 
 _LONG_AGO = date(1900, 1, 1)
+_MIN_ROWS_KEPT, _MANY_FRAUDS = 0.9, 10
 
 
 class DayCounts(NamedTuple):
@@ -31,11 +33,13 @@ class Load:
     stage: Stage
     settings: str  # with the sources' versions, it says whether the tables hold this load already
     as_of: date | None = None  # of an update
-    state_day: date | None = None  # of the update before it; None begins anew
+    state_day: date | None = None  # up to which the stored tables have been learned; None builds them anew
     tuned: bool = False  # the update's strategy is one that learns new categories and columns
+    force: bool = False
+    wanted: tuple[str, ...] = ()  # columns that the published model uses
 
     @staticmethod
-    def of(config: Config, inputs: Inputs, as_of: date | None) -> "Load":
+    def of(config: Config, inputs: Inputs, as_of: date | None, *, force: bool = False) -> "Load":
         if not config.data.time:
             raise InputError("Daily learning needs data.time, the column that says when a row happened.")
         if as_of is None:
@@ -46,24 +50,35 @@ class Load:
             raise InputError(f"--as-of {as_of} has not begun yet in UTC, so the day before it is not whole.")
         releases, stage = Releases.open(config), tables_stage(config, DAILY)
         releases.require_same_settings(config)
+        strategy, retention = releases.strategy(config), config.daily.retention
+        if fault := config.retention_fault(strategy):
+            raise InputError(f"{fault}.")
         if releases.day and not stage.done:
             raise InputError(
                 f"{stage.folder} is missing. Restore it, or delete {releases.folder} to begin anew."
             )
-        manifest = Tables.open(config, DAILY).manifest if stage.done else {}
-        features = manifest["features"] if releases.day else []
+        manifest, day = Tables.open(config, DAILY).manifest if stage.done else {}, releases.day
+        tuned = strategy_of(strategy).tuned
         if (
-            excluded := set(features)
-            - set(config.data.feature_columns(features))
-            - set(manifest.get("left_out", ()))
+            not day
+            and manifest
+            and releases.settings == learning_settings(config, strategy)
+            and (tuned or not retention)
         ):
+            # Every update was rolled back. The tables may hold days that the source no longer does.
+            day = min(date.fromisoformat(manifest["end"]), as_of)
+        features = set(manifest["features"]) - set(manifest.get("left_out", ())) if day else set()
+        if excluded := features - set(config.data.feature_columns(list(features))):
             raise InputError(
                 f"The model has learned from {min(excluded)!r}, which is no longer a feature. "
                 f"Delete {releases.folder} to begin anew without it. The published model stays meanwhile."
             )
-        tuned, retention = strategy_of(releases.strategy(config)).tuned, config.daily.retention
-        settings = fingerprint(settings_fingerprint(config, DAILY), str(as_of), tuned, str(retention))
-        return Load(config, inputs, stage, settings, as_of, releases.day, tuned)
+        published = releases.published() if tuned else None
+        wanted = tuple(published.columns) if published else ()
+        settings = fingerprint(
+            settings_fingerprint(config, DAILY), str(as_of), tuned, str(retention), force, wanted
+        )
+        return Load(config, inputs, stage, settings, as_of, day, tuned, force, wanted)
 
     @property
     def is_done(self) -> bool:
@@ -71,10 +86,11 @@ class Load:
 
     @property
     def features(self) -> list[str]:
-        """They are those of the first update. One that has been empty so far may still be excluded."""
-        return self.config.data.feature_columns(
-            self.stage.manifest["features"] if self.state_day else self.inputs.traffic.names
-        )
+        """Those of the first update, and any that a later run has added. One that has been empty may be excluded."""
+        names = self.inputs.traffic.names
+        if self.state_day:
+            names = [*self.stage.manifest["features"], *(name for name in self.wanted if name in names)]
+        return self.config.data.feature_columns(list(dict.fromkeys(names)))
 
     @property
     def first_unlearned(self) -> date:
@@ -108,11 +124,22 @@ class Load:
         return preview.notes
 
 
-def is_whole(found: DayCounts, stored: DayCounts, *, at_the_edge: bool) -> bool:
-    """Whether the source's rows of a learned day may replace the stored ones.
+def partial_days(
+    found: Mapping[str, DayCounts], stored: Mapping[str, DayCounts], edge: str, *, force: bool
+) -> set[str]:
+    """The learned days that the source holds too little of, so that the stored ones must stay.
 
-    A source need not hold old days, so it may hold a mere part of one: a few late rows, or the end of its first.
+    A source need not hold old days, and may hold a mere part of one. Up to `edge`, where the source begins, a day
+    may therefore lose nothing. After it, a day may lose a little through corrections, or with `force` anything.
     """
-    if at_the_edge:
-        return all(now >= before for now, before in zip(found, stored, strict=True))
-    return 2 * found.rows >= stored.rows and 2 * found.labelled >= stored.labelled
+    cut, thinned, emptied = set(), set(), {}
+    for day, now in found.items():
+        before = stored[day]
+        if day <= edge and any(n < m for n, m in zip(now, before, strict=True)):
+            cut.add(day)
+        elif now.rows < _MIN_ROWS_KEPT * before.rows or 2 * now.labelled < before.labelled:
+            thinned.add(day)
+        elif 2 * now.frauds < before.frauds:
+            emptied[day] = before.frauds - now.frauds
+    damaged = thinned | (set(emptied) if sum(emptied.values()) >= _MANY_FRAUDS else set())
+    return cut if force else cut | damaged

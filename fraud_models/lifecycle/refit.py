@@ -125,13 +125,15 @@ class Candidate:
         )
 
     def _lineage(self, plan: Plan, fit: Fit, last_split: str) -> dict[str, Any]:
-        manifest = plan.tables.manifest
+        times = plan.tables.manifest.get("times", {})
         return {
             "stage": fit.work.stage(plan.tables).name,
             "seed": fit.work.seed,
             "split": self._plan.tables.manifest["split"]["described"],
             "recipe": asdict(self.choice.recipe(self.name)),
-            "until": manifest.get("times", {}).get(last_split, [None, None])[1],
+            "n_rows": count(plan.tables, Rows("all", SPLITS[: SPLITS.index(last_split) + 1])),
+            "since": times["train"][0] if times else None,
+            "until": times[last_split][1] if times else None,
         }
 
     @staticmethod

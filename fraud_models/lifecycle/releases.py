@@ -15,6 +15,7 @@ from fraud_models.storage.location import Location
 from fraud_models.storage.stage import Stage
 
 FORMAT = 2
+BEATS_GUESSING = "The model is better than guessing"  # the name of that check among a release's findings
 N_KEPT = 30
 _FILE = "releases.json"
 # What may change from one update to the next. Anything else would make the state mean something else.
@@ -115,6 +116,13 @@ class Releases:
             return Contents.read(self.workdir / MODEL)
         except InputError:
             return None
+
+    def accepts_weak_model(self) -> bool:
+        """One that cannot beat guessing may still be the first, or replace another such."""
+        findings = self.stack[-1].findings if self.stack else []
+        return not self.published() or any(
+            each["check"] == BEATS_GUESSING and not each["passed"] for each in findings
+        )
 
     def add(self, bundle: Contents, release: Release, **changes: Any) -> "Releases":
         """Commits a release and publishes it. A published model that is no release yet is kept as one first."""

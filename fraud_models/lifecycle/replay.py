@@ -45,7 +45,8 @@ class Replay:
     stage: Stage  # with the model's files, and any state to train on from
 
     def __init__(self, schedule: LearningSchedule, train: Train, threads: int | None = None) -> None:
-        self.schedule, self.days, self.train, self._threads = schedule, schedule.days, train, threads
+        self.schedule, self.days, self.train = schedule, schedule.days, train
+        self._threads = threads or self.days.config.resources.cpus
         self.transfer, self.forward = Transfer.identity(self.days.first_transform), ForwardScores({}, {})
         self.seconds = 0.0  # of processor time spent on learning, since this object was made
 

@@ -7,7 +7,7 @@ from typing import Any
 from fraud_models.bundle.manifest import THRESHOLDS_FILE, Contents
 from fraud_models.data.checks.finding import Finding, warn_of_failed
 from fraud_models.errors import InputError, suggestion
-from fraud_models.lifecycle.gate import BEATS_GUESSING, require
+from fraud_models.lifecycle.gate import require
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.lifecycle.releases import Releases
 from fraud_models.report.lineage import lineage
@@ -61,13 +61,13 @@ def publish_model(plan: Plan, model: str, folder: Location, *, force: bool = Fal
 
 
 def _release(plan: Plan, bundle: Contents, findings: list[Finding], force: bool) -> None:
-    """A model that cannot beat guessing may still be the first, or replace another such."""
     releases = Releases.open(plan.config)
-    published, last = releases.published(), releases.stack[-1].findings if releases.stack else []
-    as_weak = not published or any(each["check"] == BEATS_GUESSING and not each["passed"] for each in last)
-    if not force and published != bundle:
-        held = [each for each in findings if not (as_weak and each.check == BEATS_GUESSING)]
-        require(held, f"The run's report is in {_stage(plan).folder}.")
+    if not force and releases.published() != bundle:
+        require(
+            findings,
+            f"The run's report is in {_stage(plan).folder}.",
+            accept_weak=releases.accepts_weak_model(),
+        )
     warn_of_failed(findings)
     releases.add(bundle, releases.release_of(bundle, "run", list(map(asdict, findings))))
 

@@ -3,7 +3,7 @@ import pytest
 
 from fraud_models.lifecycle.day_checks import check_collapse
 from fraud_models.lifecycle.gate import beats_guessing, not_worse
-from fraud_models.lifecycle.loading import DayCounts, is_whole
+from fraud_models.lifecycle.loading import DayCounts, partial_days
 from fraud_models.lifecycle.trained import Scored
 
 
@@ -48,17 +48,14 @@ def test_a_stall_shows_as_soon_as_enough_frauds_are_missing(mean, n_days):
 
 
 def test_a_learned_day_is_replaced_only_by_most_of_it():
-    stored = DayCounts(rows=100, labelled=90, frauds=5)
-    cases = [(100, 90, 9), (95, 85, 4), (3, 3, 1), (100, 10, 5)]
-    assert [is_whole(DayCounts(*each), stored, at_the_edge=False) for each in cases] == [
-        True,
-        True,
-        False,
-        False,
-    ]
-    assert [is_whole(DayCounts(*each), stored, at_the_edge=True) for each in cases] == [
-        True,
-        False,
-        False,
-        False,
-    ]
+    cases = {
+        "more": (100, 90, 29),
+        "a few fewer": (95, 85, 18),
+        "stragglers": (3, 3, 1),
+        "unlabelled": (100, 10, 10),
+    }
+    found = {day: DayCounts(*each) for day, each in (cases | {"no frauds": (100, 90, 1)}).items()}
+    stored = dict.fromkeys(found, DayCounts(rows=100, labelled=90, frauds=20))
+    assert partial_days(found, stored, "", force=False) == {"stragglers", "unlabelled", "no frauds"}
+    assert partial_days(found, stored, "", force=True) == set()
+    assert partial_days(found, stored, "z", force=True) == set(found) - {"more"}

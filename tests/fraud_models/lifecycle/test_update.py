@@ -13,7 +13,7 @@ from fraud_models.config.strategies import STRATEGIES
 from fraud_models.data.tables.rows import Rows, count, read_columns
 from fraud_models.data.tables.tables import FORMAT, SPLITS, TABLES
 from fraud_models.errors import InputError
-from fraud_models.lifecycle.day_checks import check_features, check_labels, check_training
+from fraud_models.lifecycle.day_checks import check_features, check_skill, check_training
 from fraud_models.lifecycle.days import Days
 from fraud_models.lifecycle.learning_schedule import LearningSchedule
 from fraud_models.lifecycle.plan import train_here
@@ -91,7 +91,7 @@ def updated(spark, rows, tmp_path_factory):
     """Updated for the 12th, over the model of a run."""
     folder = tmp_path_factory.mktemp("updated")
     shutil.copytree(FOLDER / "trees", folder / "run/model")
-    pipeline(spark, folder, rows, strategy="window-lgbm").update(day(12), force=False)
+    pipeline(spark, folder, rows, strategy="window-lgbm").update(day(12), force=True)  # it has other columns
     return folder
 
 
@@ -183,11 +183,9 @@ def test_the_other_checks_pass_usual_days_and_name_unusual_ones(replayed, tmp_pa
     replay = Replay(LearningSchedule.fixed("window-lgbm", days), train_here).begin(START)
     while replay.day < day(16):
         new = replay.advance()
-        assert (check_labels(new, days), check_training(new, replay), check_features(days, new.day)) == (
-            None,
-        ) * 3
+        assert (check_skill(new), check_training(new, replay), check_features(days, new.day)) == (None,) * 3
     shuffled = replace(new.scored, label=np.random.default_rng(0).permutation(new.scored.label))
-    assert "look random" in check_labels(replace(new, scored=shuffled), days)
+    assert "look random" in check_skill(replace(new, scored=shuffled))
     replay.model = replace(replay.model, members=[replay.model.members[0] | {"weight": -1.0}])
     assert "took the AP" in check_training(new, replay)
     days.tables.manifest["missing"][0] = -0.6

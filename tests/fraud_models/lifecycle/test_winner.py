@@ -180,10 +180,14 @@ def test_late_rows_make_a_day_whole_and_a_wrong_clock_skips_none(spark, copy):
 
 
 def test_a_source_that_holds_a_part_of_a_learned_day_loses_no_row(spark, copy, capsys):
-    rolling = ROWS[(ROWS.ts >= "2024-01-10 02:00Z") & ((DAYS != 15) | (ROWS.txn % 50 == 0))]
-    daily = opened(spark, copy, rolling.assign(is_fraud=rolling.is_fraud.mask(rolling.txn == 14_000, 1)))
+    """It begins within the 10th, but for a straggler. The 15th is thin, and the 13th has lost its frauds."""
+    rolling = ROWS[
+        ((ROWS.ts >= "2024-01-10 01:00Z") & ((DAYS != 15) | (ROWS.txn % 50 == 0))) | (ROWS.txn == 5000)
+    ]
+    labels = (rolling.is_fraud * (rolling.ts.dt.day != 13)).mask(rolling.txn == 14_000, 1)
+    daily = opened(spark, copy, rolling.assign(is_fraud=labels))
     daily.update(day(22), force=False)
-    assert "such as 2024-01-15" in capsys.readouterr().out
+    assert "4 learned day(s), such as 2024-01-15" in capsys.readouterr().out
     days = Days.open(daily.config, DAILY)
     rows = read_columns(days.tables, Rows("all", days.with_rows(day(1), day(30))), ["id"]).to_pandas()
     expected = ROWS[DAYS < 22].set_index("txn").is_fraud.mask(lambda labels: labels.index == 14_000, 1)
@@ -214,7 +218,37 @@ def test_a_strategy_that_is_clearly_worse_than_the_runs_recipe_is_held_back(spar
         daily.update(day(28), force=False)
     assert model(folder).manifest == model(ran).manifest
     daily.update(day(28), force=True)
-    assert [each["passed"] for each in Releases.open(daily.config).stack[-1].findings] == [False, True]
+    assert [each["passed"] for each in Releases.open(daily.config).stack[-1].findings] == [False, True, True]
+
+
+def test_a_first_update_checks_its_latest_days_and_its_late_columns(spark, ran, tmp_path):
+    folder = shutil.copytree(ran, tmp_path / "copy")
+    faults = {
+        "stopped arriving": ROWS.assign(is_fraud=ROWS.is_fraud * (DAYS < 20)),
+        r"'refund'.*data\.exclude": ROWS.assign(refund=ROWS.is_fraud.where(DAYS >= 26)),
+        "needs the earlier days too": ROWS[DAYS >= 24].assign(shop="p"),
+    }
+    for message, rows in faults.items():
+        with pytest.raises(InputError, match=message):
+            opened(spark, folder, rows).update(day(29), force=False)
+    assert model(folder).manifest == model(ran).manifest
+
+
+def test_a_later_runs_new_column_stays_and_a_rollback_keeps_the_stored_days(spark, copy):
+    rows = ROWS.drop(columns="vendor").assign(
+        vendor=np.nan, c=np.random.default_rng(2).normal(size=len(ROWS))
+    )
+    rows["c"] += 2 * rows.is_fraud
+    (daily := opened(spark, copy, rows[DAYS < 21])).run()
+    opened(spark, copy, rows).update(day(22), force=False)
+    assert ("c" in model(copy).columns, model(copy).manifest["lineage"]["day"]) == (True, "2024-01-22")
+    for _ in range(3):
+        daily.roll_back()
+    assert model(copy).manifest["lineage"]["refit"]
+    opened(spark, copy, rows[DAYS >= 22]).update(day(23), force=False)
+    assert model(copy).manifest["lineage"]["learned"] == ["2024-01-01", "2024-01-22"]
+    with pytest.raises(InputError, match=r"winner reads the last 4 days.*daily\.retention"):
+        opened(spark, copy, retention="2d").update(day(24), force=False)
 
 
 def test_with_retention_and_no_run_only_kept_days_are_learned(spark, tmp_path, capsys):
