@@ -75,6 +75,7 @@ def further_commands(file: str, some_id: str) -> dict[str, list[str | Path]]:
     daily = [
         file,
         "--set=data.label_delay=0",
+        "--set=daily.strategy=incremental",
         "--set=daily.start=2024-03-21",
         "--set=daily.strategies=[incremental, window-lgbm]",
     ]

@@ -157,10 +157,10 @@ class Sample:
     def findings_since(self, earlier: FeatureTransform, config: Config) -> list[Finding]:
         """What stops a run in the columns that `earlier` lacks or that fill late, on the rows since they filled."""
         head, transform, findings = self.rows[:_CHECKED_ROWS], self.transform, []
-        time = head["_time"].to_numpy(zero_copy_only=False)
+        time = self._column("_time")[: len(head)] if config.data.time else None
         for name, values in self._transformed(np.arange(len(head))).items():
             filled = ~np.isnan(values) if values.dtype.kind == "f" else values != MISSING_CODE
-            since = time[filled].min() if config.data.time and filled.any() else None
+            since = time[filled].min() if time is not None and filled.any() else None
             if name not in earlier.names or (since is not None and np.mean(time < since) > _LATE_SHARE):
                 alone = replace(
                     transform,
