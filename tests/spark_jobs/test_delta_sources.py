@@ -106,7 +106,7 @@ def test_a_run_pins_its_sources_version(spark, plain, tmp_path):
 def test_tables_are_built_again_only_once_their_own_files_are_gone(build, plain, tmp_path):
     rows, expected = plain
     rows.to_parquet(tmp_path / "traffic.parquet")
-    config = configure(tmp_path, DATA, split=QUICK["split"])
+    config = configure(tmp_path, DATA, split=QUICK["split"], refit=False)
     before, versions = build(config).fingerprint, Inputs.open(config).versions
     DeltaTable(tmp_path / "run/tables/cg").optimize.compact()
     assert tables_are_current(config, versions)
