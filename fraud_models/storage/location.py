@@ -153,7 +153,11 @@ class Location:
 
     def delete(self) -> None:
         if self.is_folder():
-            self.fs.delete_dir(self.path)
+            try:
+                self.fs.delete_dir(self.path)
+            except FileNotFoundError:  # in a store, a folder may vanish with its last file
+                if self.files():
+                    raise
         elif self.is_file():
             self.fs.delete_file(self.path)
 

@@ -164,7 +164,8 @@ def test_a_full_disk_is_named_in_every_stage_and_harms_no_earlier_result(folder,
 
 def test_trees_and_networks_may_train_at_once_and_share_their_soft_labels(folder):
     workdir = folder / "at-once"
-    shutil.copytree(folder / "run/tables", workdir / "tables")
+    for tables in ("tables", "refit/tables"):
+        shutil.copytree(folder / "run" / tables, workdir / tables)
     _, *arguments = on(folder, workdir, None, "models=[blend]")
     jobs = [
         subprocess.Popen(
@@ -174,7 +175,8 @@ def test_trees_and_networks_may_train_at_once_and_share_their_soft_labels(folder
     ]
     printed = "".join(job.communicate(timeout=400)[0] for job in jobs)
     assert [job.returncode for job in jobs] == [0, 0]
-    assert printed.count("Estimating the blocked rows' labels 0/1") == 1
+    assert len(list(workdir.glob("refit/stages/blending-*/manifest.json"))) == 1
+    assert printed.count("Estimating the blocked rows' labels 0/1") == 2  # for the run, and for the refit
     stages = outcome(folder / "run")[0]
     trained = {
         file.parent.name: json.loads(file.read_text()) for file in workdir.glob("stages/*/manifest.json")
