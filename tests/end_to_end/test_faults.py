@@ -181,5 +181,5 @@ def test_trees_and_networks_may_train_at_once_and_share_their_soft_labels(folder
     trained = {
         file.parent.name: json.loads(file.read_text()) for file in workdir.glob("stages/*/manifest.json")
     }
-    assert len(trained) == 4
+    assert len(trained) == 5  # the job that ends last also blends
     assert trained.items() <= stages.items()
