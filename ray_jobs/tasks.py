@@ -14,8 +14,7 @@ _DESCRIBED = {"imputing": "Estimating the blocked rows' labels"}
 # Each in a new process, so that none that has loaded LightGBM goes on to load torch.
 @ray.remote(max_calls=1, runtime_env={"env_vars": WORKER_ENVIRONMENT})
 def do_work(work: Work, tables: Tables, n_threads: int) -> None:
-    with work.timed(tables):
-        work.do(tables, n_threads)
+    work.do_timed(tables, n_threads)
 
 
 def run_tasks(tables: Tables, works: dict[Work, str]) -> None:

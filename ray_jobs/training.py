@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from multiprocessing import get_context
 
 from fraud_models.config.schema import Config
-from fraud_models.data.tables.tables import Tables
 from fraud_models.job import RAY_STAGES
 from fraud_models.learners.work import Work
 from fraud_models.lifecycle.plan import Plan
@@ -33,8 +32,9 @@ class Trainer(ExitStack):
         wanted = {work: model for work, model in plan.pending_in(stages).items() if work.engine != "driver"}
         engines = {work.engine for work in wanted}
         if engines <= {"task"} and not (self._on_ray or cluster_address(self._config)):
+            n_threads = self._config.resources.cpus or os.cpu_count() or 1
             for work in wanted:
-                self._process_for(work).submit(_do, work, plan.tables, self._config.resources.cpus).result()
+                self._process_for(work).submit(work.do_timed, plan.tables, n_threads).result()
         elif wanted:
             self.start_ray()
             self._train_on_ray(plan, wanted)
@@ -74,8 +74,3 @@ class Trainer(ExitStack):
                 if work in wanted and work.engine == "task" and plan.is_ready(work)
             }:
                 run_tasks(plan.tables, ready)
-
-
-def _do(work: Work, tables: Tables, n_threads: int | None) -> None:
-    with work.timed(tables):
-        work.do(tables, n_threads or os.cpu_count() or 1)

@@ -71,6 +71,10 @@ class Work(ABC):
         yield
         (self.stage(tables).folder / "seconds" / uuid.uuid4().hex).write_json(time.process_time() - started)
 
+    def do_timed(self, tables: Tables, n_threads: int) -> None:
+        with self.timed(tables):
+            self.do(tables, n_threads)
+
     def seconds(self, tables: Tables) -> float:
         folder = self.stage(tables).folder / "seconds"
         return sum(

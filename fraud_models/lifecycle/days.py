@@ -8,7 +8,7 @@ from functools import cached_property
 from fraud_models.config.schema import Config
 from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.data.tables.populations import evaluation_rows
-from fraud_models.data.tables.rows import Rows, count
+from fraud_models.data.tables.rows import Rows, count, has_both_classes
 from fraud_models.data.tables.tables import Tables
 
 DAY = timedelta(days=1)
@@ -71,7 +71,7 @@ class Days:
         )
 
     def has_both_classes(self, rows: Rows) -> bool:
-        return all(count(self.tables, rows.with_label(label)) for label in (0, 1))
+        return has_both_classes(self.tables, rows)
 
     def split(self, days: Dates, enough_frauds: float = float("inf")) -> tuple[Dates, Dates] | None:
         """The days as an earlier and a later period, which has a quarter of the rows or else enough frauds.

@@ -13,7 +13,7 @@ from fraud_models.config.models import (
 )
 from fraud_models.config.schema import Config
 from fraud_models.data.tables.populations import evaluation_rows
-from fraud_models.data.tables.rows import Subset, count
+from fraud_models.data.tables.rows import Subset, has_both_classes
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import InputError
 from fraud_models.learners.work import Learner, Task, Work, learner_of
@@ -107,10 +107,9 @@ Train = Callable[[Plan], None]  # does a plan's pending work, here or on a clust
 
 def train_here(plan: Plan, n_threads: int = 1) -> None:
     for work in plan.pending(Work):
-        with work.timed(plan.tables):
-            work.do(plan.tables, n_threads)
+        work.do_timed(plan.tables, n_threads)
 
 
 def _can_train(tables: Tables, work: Learner) -> bool:
     needed = [work.train, evaluation_rows(tables, "valid", work.train.subset)]
-    return all(count(tables, rows.with_label(label)) for rows in needed for label in (0, 1))
+    return all(has_both_classes(tables, rows) for rows in needed)

@@ -144,6 +144,10 @@ def count(tables: Tables, rows: Rows, table: str | None = None) -> int:
     return {None: n_rows, 1: n_frauds, 0: n_rows - n_frauds}[rows.parts()[table]]
 
 
+def has_both_classes(tables: Tables, rows: Rows) -> bool:
+    return all(count(tables, rows.with_label(label)) for label in (0, 1))
+
+
 def to_batch(tables: Tables, stored: pa.RecordBatch) -> Batch:
     """A file that was written before a column had values lacks that column."""
 
