@@ -27,9 +27,10 @@ from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.sources.source import Source
 from fraud_models.storage.location import Location
 from spark_jobs.build_tables import build_tables
+from spark_jobs.derive import raw_features
 from spark_jobs.encode import Encoder
 from spark_jobs.events import raw_columns
-from spark_jobs.fit import draw_sample, raw_features
+from spark_jobs.fit import draw_sample
 from spark_jobs.session import spark_session
 from spark_jobs.write import write_table
 

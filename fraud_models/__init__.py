@@ -5,12 +5,12 @@ import sys
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from fraud_models.errors import InputError
+from fraud_models.errors import HistoryWarning, InputError, StoreError
 
 if TYPE_CHECKING:
     from fraud_models.bundle.bundle import load_bundle
 
-__all__ = ["InputError", "load_bundle"]
+__all__ = ["HistoryWarning", "InputError", "StoreError", "load_bundle"]
 
 # ONNX Runtime reports to its maker unless this is set when it is imported. It is set here because every
 # process of ours passes through, and torch's exporter may import the runtime before any scorer does.

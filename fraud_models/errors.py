@@ -3,8 +3,10 @@
 import difflib
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class TabfraudError(Exception):
@@ -17,6 +19,14 @@ class InputError(TabfraudError, ValueError):
     """The configuration or the data is at fault. The message names the cause and the fix."""
 
     exit_status = 2
+
+
+class StoreError(TabfraudError):
+    """A model's history store is missing, empty or out of reach, so nothing was scored or recorded."""
+
+
+class HistoryWarning(UserWarning):
+    """Rows were scored, but payments seem to be missing from their history."""
 
 
 def explained(error: BaseException) -> TabfraudError | None:
@@ -41,6 +51,23 @@ def exit_on_fault(show: Callable[[str], None]) -> Iterator[None]:
             raise
         show(str(fault or error))
         sys.exit(fault.exit_status if fault else 1)
+
+
+@contextmanager
+def showing_history_warnings(show: Callable[[str], None]) -> Iterator[None]:
+    """For a command: each one once, and without Python's line of source."""
+    shown, usual = set(), warnings.showwarning
+
+    def show_once(message: Warning | str, category: type[Warning], *rest: Any) -> None:
+        if category is not HistoryWarning:
+            usual(message, category, *rest)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            show(str(message))
+
+    with warnings.catch_warnings(action="always", category=HistoryWarning):
+        warnings.showwarning = show_once  # type: ignore[assignment]
+        yield
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

@@ -11,8 +11,13 @@ from pyspark.sql import functions as F
 from fraud_models.config.schema import Config
 from fraud_models.data.checks.finding import Finding, stop_if_wrong, warn_of_failed
 from fraud_models.data.checks.heavy_rows import Heaviest
+from fraud_models.data.derived.derivation import Derivation
+from fraud_models.data.features.clock import read_time
+from fraud_models.data.features.fit import notation_of
 from fraud_models.data.features.growth import grown
 from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
+from fraud_models.data.history.settings import OUTCOMES, History
+from fraud_models.data.history.span import Span
 from fraud_models.data.selection.weights import Selection
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.tables import TABLES, Tables
@@ -23,10 +28,11 @@ from fraud_models.lifecycle.loading import Load
 from fraud_models.progress import Meter, say
 from fraud_models.storage.location import Location, to_json
 from fraud_models.storage.stage import checksum
-from spark_jobs.builder import Builder, Replacement, selection_facts
+from spark_jobs.builder import Builder, Replacement, selection_facts, tallies_files
 from spark_jobs.census import Census
+from spark_jobs.derive import Deriver, draw_ledger
 from spark_jobs.events import latest_time
-from spark_jobs.fit import Sample, draw_sample, hashable_columns, raw_features
+from spark_jobs.fit import Sample, draw_sample, hashable_columns
 from spark_jobs.keys import repeated_ids
 from spark_jobs.labels import with_maturity
 from spark_jobs.roles import time_role
@@ -55,7 +61,16 @@ def _build(builder: Builder, load: Load) -> None:
     events, end = _read_events(builder, load)
     meter.advance()
 
-    first_days = None if load.state_day else _FirstDays.fit(builder, load, events, end)
+    digested = hashable_columns(events) + [OUTCOMES] * bool(config.data.history)
+    derivation = Tables(stage, stage.manifest).derivation if load.state_day else Derivation()
+    history = History.of(
+        builder.data, config.workdir, derivation.history.salt if derivation.history else None
+    )
+    first_days = None
+    if not load.state_day:
+        events = builder.with_history(events, history)
+        first_days = _FirstDays.fit(builder, load, events, end, history)
+        derivation = first_days.sample.deriver.derivation
     facts = first_days.facts if first_days else stage.manifest
     files = (
         first_days.files
@@ -66,17 +81,20 @@ def _build(builder: Builder, load: Load) -> None:
     before = first if first_days else Tables(stage, facts).stored_transform
 
     events = with_maturity(events, _labels_due(config) <= end).withColumn("split", _day().cast("string"))
-    census = Census.take(events, config, facts["all_cg"], hashable_columns(events))
+    census = Census.take(events, config, facts["all_cg"], digested)
+    stored = None if first_days else StoredDays(builder, load, census)
+    events, deriver = _derive(
+        builder, load, events, census, stored, replace(derivation, history=history), end
+    )
     if load.as_of:
         growth_days = [end] * (load.tuned and not first_days)
     else:
         growth_days = list(each_day(date.fromisoformat(facts["start"]), end))[
             _DAYS_BETWEEN_GROWTH::_DAYS_BETWEEN_GROWTH
         ]
-    transforms, findings = _grow(builder, events, census, before, growth_days)
+    transforms, findings = _grow(builder, events, census, before, deriver, growth_days)
     transform = [before, *transforms.values()][-1]
 
-    stored = None if first_days else StoredDays(builder, load, census)
     # Recent rows are encoded again, so that those which brought a new category get its code.
     days = (
         stored.to_write((end - GROWTH_DAYS * DAY).isoformat() if transforms else None)
@@ -84,14 +102,16 @@ def _build(builder: Builder, load: Load) -> None:
         else census.splits
     )
     selection = Selection.from_json(json.loads(files[SELECTION_FILE]))
-    encoder = builder.encoder(transform, selection, census, {}, first if transform != first else None)
+    encoder = builder.encoder(
+        transform, selection, census, deriver, {}, first if transform != first else None
+    )
     weighed = encoder.check_numbers(events.where(is_among(days)))
     findings += first_days.findings(weighed) if first_days else []
     skipped = {day.isoformat() for day in config.daily.skip}
     findings += census.weight_findings(builder.data, [day for day in days if day not in skipped], weighed)
     stop_if_wrong(findings)  # before any write, so that the stored days stay as they are
     warn_of_failed(findings)
-    for name in (name for name in transform.names if name not in before.names):
+    for name in (name for name in transform.names if name not in {*before.names, *derivation.names}):
         say("note", f"Column {name!r} has values now, and is a feature from here on.")
     meter.advance()
 
@@ -99,6 +119,7 @@ def _build(builder: Builder, load: Load) -> None:
         day: f"transform-{checksum(to_json(each.to_json()))[:16]}.json" for day, each in transforms.items()
     }
     added = {named[day]: to_json(each.to_json()) for day, each in transforms.items()}
+    tallies = tallies_files(deriver)
     left_out = {name: why for name, why in facts.get("left_out", {}).items() if name not in transform.names}
     growth = {
         "transforms": named or facts.get("transforms", {}),
@@ -114,10 +135,38 @@ def _build(builder: Builder, load: Load) -> None:
     counts, digests = census.by_table(days), {day: census.digest(day) for day in days}
     written |= {"settings": load.settings, "end": end.isoformat(), **growth}
     if stored:
-        stored.commit(counts, digests, written)
+        stored.commit(counts, digests, written, tallies)
     else:
-        stage.commit(files | added, **facts | written, counts=counts, digests=digests)
+        stage.commit(files | added | tallies, **facts | written, counts=counts, digests=digests)
+        for note in derivation.notes(transform.names):
+            say("note", note)
     meter.advance()
+
+
+def _derive(
+    builder: Builder,
+    load: Load,
+    events: DataFrame,
+    census: Census,
+    stored: StoredDays | None,
+    derivation: Derivation,
+    end: date,
+) -> tuple[DataFrame, Deriver]:
+    """The past of the source's rows lies in the source, and in the stored days that the source does not replace."""
+    declined = [
+        name for name in derivation.declined if name not in load.wanted
+    ]  # a later run may have chosen anew
+    span = derivation.span and replace(derivation.span, until=read_time(end, None, "the day"))
+    derivation = replace(derivation, declined=declined, span=span)
+    counted, kept, n_rows = events, None, census.count()
+    if stored and (derivation.history or derivation.tallying):
+        kept, n_kept = stored.kept_rows()
+        counted, n_rows = events.where(is_among(stored.given)), n_rows + n_kept
+        # A day that the source holds only in part counts as it is stored.
+        events = events.withColumn(OUTCOMES, F.when(is_among(stored.given), F.col(OUTCOMES)))
+        events = builder.with_history(events, derivation.history, kept)
+    ledger = draw_ledger(derivation, builder.data, builder.features, counted, n_rows, stored=kept)
+    return events, Deriver(derivation, notation_of(builder.data), ledger, by_day=True)
 
 
 def _day() -> Column:
@@ -149,6 +198,8 @@ def _read_events(builder: Builder, load: Load) -> tuple[DataFrame, date]:
             _labels_due(load.config).cast("timestamp") - F.lit(_TICK),
         )
     events = builder.labelled(events, midnight(load.as_of or end) - _TICK, known_by)
+    if skipped := load.config.daily.skip:  # their payments were made, but their labels are not to be trusted
+        events = events.withColumn(OUTCOMES, F.filter(OUTCOMES, lambda _: ~_day().isin(list(skipped))))
     return events.withColumn("id", F.col("id").cast("string")), end
 
 
@@ -163,7 +214,9 @@ class _FirstDays:
     selection: Selection
 
     @staticmethod
-    def fit(builder: Builder, load: Load, events: DataFrame, end: date) -> "_FirstDays":
+    def fit(
+        builder: Builder, load: Load, events: DataFrame, end: date, history: History | None
+    ) -> "_FirstDays":
         config, start = load.config, end if load.tuned else load.config.daily.start
         if not start:
             start = (events.agg(F.min(_day())).collect()[0][0] or end) + (
@@ -184,7 +237,13 @@ class _FirstDays:
                 "once that delay has passed."
             )
         census.refuse_empty_cg(config)
-        return _FirstDays(config, start, census, *builder.fit(known, census))
+        span = Span(*census.extent) if history else None
+        # The run's winner was tuned with the features that the run chose.
+        chosen = load.derived if load.derived and load.derived.suits(history, builder.features) else None
+        derivation = replace(chosen or Derivation(), history=history, span=span)
+        return _FirstDays(
+            config, start, census, *builder.fit(known, census, derivation, settled=bool(chosen))
+        )
 
     def findings(self, weighed: list[Heaviest]) -> list[Finding]:
         config, last = self.config, (self.start - self.config.lag * DAY).isoformat()
@@ -194,7 +253,7 @@ class _FirstDays:
     @property
     def files(self) -> dict[str, bytes]:
         return {
-            TRANSFORM_FILE: to_json(self.sample.transform.to_json()),
+            TRANSFORM_FILE: to_json(self.sample.kept.to_json()),
             SELECTION_FILE: to_json(asdict(self.selection)),
         }
 
@@ -218,7 +277,12 @@ class _FirstDays:
 
 
 def _grow(
-    builder: Builder, events: DataFrame, census: Census, transform: FeatureTransform, days: list[date]
+    builder: Builder,
+    events: DataFrame,
+    census: Census,
+    transform: FeatureTransform,
+    deriver: Deriver,
+    days: list[date],
 ) -> tuple[dict[str, FeatureTransform], list[Finding]]:
     """For each of `days` by which the transform has grown, what it then is. New columns are checked for leaks."""
     since = (min(days, default=date.max) - GROWTH_DAYS * DAY).isoformat()
@@ -232,13 +296,14 @@ def _grow(
             window = (times >= day - GROWTH_DAYS * DAY) & (times < day)
             rows, labelled = drawn.filter(window), times[window] <= day - builder.config.lag * DAY
             is_fraud = labelled & (rows["label"].to_numpy(zero_copy_only=False) == 1)
+            raw, derivation = deriver.raw(rows, features), deriver.derivation
+            raw = raw.select([name for name in raw.schema.names if name not in derivation.declined])
             later = grown(
-                transform, raw_features(rows, features), is_fraud, builder.data, typed=builder.typed
+                transform, raw, is_fraud, builder.data, typed=builder.typed, derived=derivation.names
             )
             if later != transform:
-                findings += Sample.of(rows.sort_by("_key"), features, later, {}).findings_since(
-                    transform, builder.config
-                )
+                sample = Sample.of(rows.sort_by("_key"), features, later, {}, deriver)
+                findings += sample.findings_since(transform, builder.config)
                 transforms[day.isoformat()] = transform = later
     return transforms, findings
 

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -19,7 +20,11 @@ from fraud_models.data.checks.counts import (
     check_weights,
 )
 from fraud_models.data.checks.finding import Finding, stop_if_wrong, warn_of_failed
+from fraud_models.data.derived.derivation import Derivation
+from fraud_models.data.features.clock import read_time
 from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
+from fraud_models.data.history.settings import History
+from fraud_models.data.history.span import Span
 from fraud_models.data.selection.weights import Selection
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables import rows
@@ -36,7 +41,7 @@ from fraud_models.job import job_parser, run_job
 from fraud_models.progress import Meter, say
 from fraud_models.storage.layout import REFIT
 from fraud_models.storage.location import Location, to_json
-from spark_jobs.builder import Builder, selection_facts
+from spark_jobs.builder import Builder, selection_facts, tallies_files
 from spark_jobs.census import Census
 from spark_jobs.encode import Encoder
 from spark_jobs.events import latest_time
@@ -60,12 +65,24 @@ def _build(builder: Builder) -> None:
 
     census = Census.take(events, config)
     census.refuse_unusable(config, facts["split"]["described"])
-    sample, selection = builder.fit(events, census)
+    derivation, until = Derivation(), read_time(facts["split"]["valid_from"], None, "split.valid_from")
+    if history := History.of(data, config.workdir):
+        first, last = census.extent
+        derivation = Derivation(
+            history, Span(first, float(np.fmax(last, read_time(facts["as_of"], None, "data.as_of"))))
+        )
+        events = builder.with_history(events, history)
+    sample, selection = builder.fit(events, census, derivation, until=until if data.time else np.inf)
+    derivation = sample.deriver.derivation
     # The Control Group's rate may have changed since training. Test rows fit nothing, so they take validation's.
-    encoder = builder.encoder(sample.transform, selection, census, {"test": "valid"})
+    encoder = builder.encoder(sample.kept, selection, census, sample.deriver, {"test": "valid"})
     with ThreadPoolExecutor(2) as pool:
         checking = pool.submit(sample.findings, config)
-        refitting = pool.submit(_Refit.of, builder, events, facts, census.all_cg) if config.refit else None
+        refitting = (
+            pool.submit(_Refit.of, builder, events, facts, census.all_cg, derivation)
+            if config.keeps_all_rows
+            else None
+        )
         weighed, findings = encoder.check_numbers(events.where(F.col("split").isNotNull())), checking.result()
         refit = refitting and refitting.result()
     findings += census.findings(data, ("train", "valid"), weighed) + census.weight_findings(
@@ -91,15 +108,19 @@ def _build(builder: Builder) -> None:
     table_findings, weight_facts = _check_tables(Tables(stage, facts), census, later, has_id=bool(data.id))
     findings += table_findings
     facts["selection"] |= weight_facts
-    stage.commit(
-        {TRANSFORM_FILE: to_json(sample.transform.to_json())}, **facts, checks=list(map(asdict, findings))
-    )
+    stage.commit(_files(sample), **facts, checks=list(map(asdict, findings)))
     meter.advance()
     for name, reason in sample.left_out.items():
         only_later = refit and name not in refit.sample.left_out
         role = "a feature of the refitted model alone" if only_later else "not a feature"
         say("note", f"Column {name!r} is {role}: {reason}.")
+    for note in derivation.notes(sample.kept.names):
+        say("note", note)
     warn_of_failed(findings)
+
+
+def _files(sample: Sample) -> dict[str, bytes]:
+    return {TRANSFORM_FILE: to_json(sample.kept.to_json())} | tallies_files(sample.deriver)
 
 
 def _facts(config: Config, census: Census, selection: Selection) -> dict[str, Any]:
@@ -121,7 +142,9 @@ class _Refit:
     encoder: Encoder
 
     @staticmethod
-    def of(builder: Builder, events: DataFrame, facts: dict[str, Any], all_cg: bool) -> "_Refit":
+    def of(
+        builder: Builder, events: DataFrame, facts: dict[str, Any], all_cg: bool, derivation: Derivation
+    ) -> "_Refit":
         split, valid_from = F.col("split"), facts["split"]["valid_from"]
         if valid_from:
             split = F.coalesce(
@@ -129,8 +152,10 @@ class _Refit:
             )
         events = events.withColumn("split", F.when(F.col("_mature"), split).otherwise(RECENT))
         census = Census.take(events, builder.config, all_cg)
-        sample, selection = builder.fit(events.withColumn("split", F.lit("train")), census.as_training())
-        return _Refit(events, census, sample, selection, builder.encoder(sample.transform, selection, census))
+        training = events.withColumn("split", F.lit("train"))
+        sample, selection = builder.fit(training, census.as_training(), derivation, settled=True)
+        encoder = builder.encoder(sample.kept, selection, census, replace(sample.deriver, all_learned=True))
+        return _Refit(events, census, sample, selection, encoder)
 
     def findings(self, builder: Builder, tested: FeatureTransform) -> list[Finding]:
         """Of what only the refitted model learns from: late columns, test rows and the gaps."""
@@ -147,11 +172,7 @@ class _Refit:
         stage, splits = tables_stage(builder.config, REFIT), (*SPLITS, RECENT)
         facts = builder.write(stage, self.events, self.census, self.encoder, splits)
         facts |= _facts(builder.config, self.census, self.selection)
-        stage.commit(
-            {TRANSFORM_FILE: to_json(self.sample.transform.to_json())},
-            **facts,
-            counts=self.census.by_table(splits),
-        )
+        stage.commit(_files(self.sample), **facts, counts=self.census.by_table(splits))
 
 
 def _check_tables(

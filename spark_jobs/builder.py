@@ -3,27 +3,34 @@
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from fraud_models.config.schema import Config, Data
+from fraud_models.data.derived.derivation import Derivation
 from fraud_models.data.erased import Erased
+from fraud_models.data.features.fit import fit_transform, with_numbers
 from fraud_models.data.features.transform import MISSING_CODE, FeatureTransform
+from fraud_models.data.history.settings import History
 from fraud_models.data.selection.weights import Selection
 from fraud_models.data.sources.inputs import Inputs
-from fraud_models.data.tables.tables import FORMAT, TABLES, builder_version
+from fraud_models.data.tables.tables import FORMAT, TABLES, TALLIES_PREFIX, builder_version
 from fraud_models.storage.delta import open_delta
-from fraud_models.storage.stage import Stage
+from fraud_models.storage.stage import Stage, checksum
 from spark_jobs.census import Census
+from spark_jobs.choose import candidates, declined
+from spark_jobs.derive import Deriver, draw_ledger, raw_features, times_of
 from spark_jobs.encode import Encoder
 from spark_jobs.events import to_events
-from spark_jobs.fit import Sample
+from spark_jobs.fit import Sample, draw_sample
+from spark_jobs.history import AMOUNT, with_hashed_keys, with_measures
 from spark_jobs.keys import with_keys
-from spark_jobs.labels import with_outcomes
+from spark_jobs.labels import with_delayed_labels, with_outcomes
 from spark_jobs.read import blaming_changes, read_source, require_unchanged, scratch_folder
 from spark_jobs.splits import with_table
 from spark_jobs.write import in_key_order, is_among, use_plain_files, write_table
@@ -69,30 +76,82 @@ class Builder:
     ) -> DataFrame:
         """With their keys, and with the labels of the outcomes table if there is one."""
         if self.outcomes is not None and as_of:
-            events = with_outcomes(events, self.outcomes, self.data, as_of, known_by)
-        return with_keys(events, self.data)
+            return with_keys(with_outcomes(events, self.outcomes, self.data, as_of, known_by), self.data)
+        events = with_keys(events, self.data)
+        return with_delayed_labels(events, self.data) if self.data.time else events
+
+    def with_history(
+        self, events: DataFrame, history: History | None, stored: DataFrame | None = None
+    ) -> DataFrame:
+        """With the measures of each key's past, among the events and any `stored` rows."""
+        if not history:
+            return events
+        if stored is not None:
+            amount = F.col("_amount").cast("float").cast("double") if history.amount else F.lit(np.nan)
+            stored = stored.withColumn(AMOUNT, amount)
+        return with_measures(with_hashed_keys(events, history), history, history.lookups, stored).persist()
 
     @property
     def typed(self) -> bool:
         return self.inputs.traffic.format != "csv"
 
-    def fit(self, events: DataFrame, census: Census) -> tuple[Sample, Selection]:
-        """The transform and the selection model, from the rows whose split is "train"."""
+    def fit(
+        self,
+        events: DataFrame,
+        census: Census,
+        derivation: Derivation,
+        *,
+        settled: bool = False,
+        until: float = np.inf,
+    ) -> tuple[Sample, Selection]:
+        """The transform and the selection model, from the rows whose split is "train".
+
+        Unless the derivation is `settled`, it has only the history yet. Derived features are then found, and judged
+        on the rows whose split is "valid". Tallies take the labels that were known before `until`.
+        """
+        config, features, n_train = self.config, self.features, census.count(split="train")
         events = with_table(events, all_cg=census.all_cg)
-        sample = Sample.draw(events, census, self.config.data, self.features, typed=self.typed)
-        return sample, sample.selection(census, self.config)
+        drawn = draw_sample(events, n_train, features)  # the transform is fitted on the younger rows too
+        transform, left_out = fit_transform(raw_features(drawn, features), config.data, typed=self.typed)
+        if not settled:
+            derivation, unused = candidates(derivation, drawn, features, transform, config, typed=self.typed)
+            left_out |= unused
+        if derivation.span:
+            derivation = replace(derivation, span=derivation.span.with_pauses_of(times_of(drawn)))
+
+        training = events.where(F.col("split") == "train")
+        ledger = draw_ledger(derivation, self.data, features, training, n_train, until=until)
+        deriver = Deriver(derivation, transform.notation, ledger)
+        if derivation.names:
+            names = [name for group in derivation.groups.values() for name in group]
+            transform = with_numbers(transform, deriver.raw(drawn, features), names)
+        if derivation.names and not settled:
+            n_valid = census.count(split="valid")
+            valid = draw_sample(events, n_valid, features, "valid") if n_valid else None
+            chosen = derivation.declining(declined(deriver, transform, features, drawn, valid, config))
+            transform = transform.without(derivation.names - chosen.names)
+            if chosen.tallying != derivation.tallying:
+                ledger = draw_ledger(chosen, self.data, features, training, n_train, until=until)
+            deriver, derivation = Deriver(chosen, transform.notation, ledger), chosen
+
+        left_out = {name: why for name, why in left_out.items() if name not in derivation.times}
+        ids = (name for name in derivation.declined if name in features)
+        left_out |= dict.fromkeys(ids, "on validation, its own value added nothing to its history")
+        sample = Sample.of(drawn, features, transform, left_out, deriver)
+        return sample, sample.selection(census, config)
 
     def encoder(
         self,
         transform: FeatureTransform,
         selection: Selection,
         census: Census,
+        deriver: Deriver,
         rates_of: Mapping[str, str] = {},
         selection_transform: FeatureTransform | None = None,
     ) -> Encoder:
         """The rates of labelling are counted in each split, unless `rates_of` names another for it."""
         selections = {s: selection.for_period(*census.tallies(rates_of.get(s, s))) for s in census.splits}
-        return Encoder(self.data, self.features, transform, selections, selection_transform)
+        return Encoder(self.data, self.features, transform, selections, selection_transform, deriver)
 
     def write(
         self,
@@ -140,7 +199,14 @@ class Builder:
             "named_by": self.data.naming,
             "versions": versions,
             "all_cg": census.all_cg,
+            "derived": encoder.deriver.derivation.to_json(),
         }
+
+
+def tallies_files(deriver: Deriver) -> dict[str, bytes]:
+    """Under a name that changes with the content, so that daily tables can replace it at one stroke."""
+    content = deriver.ledger.closed().to_bytes() if deriver.ledger else None
+    return {f"{TALLIES_PREFIX}{checksum(content)[:16]}.npy": content} if content else {}
 
 
 def selection_facts(selection: Selection) -> dict[str, Any]:

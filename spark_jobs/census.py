@@ -81,6 +81,11 @@ class Census:
                 found[split] = [from_micros(micros).isoformat() for micros in span]
         return found
 
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The first and the last time of all rows, in microseconds."""
+        return min(g["first"] for g in self.groups), max(g["last"] for g in self.groups)
+
     def tallies(self, split: str) -> tuple[Tally, Tally]:
         """Of the allowed rows, and of the blocked ones."""
 

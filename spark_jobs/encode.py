@@ -1,21 +1,30 @@
 """Applies the transform and the weights on the executors."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql.types import DoubleType, FloatType, IntegerType, StringType, StructField, StructType
+from pyspark.sql.types import (
+    DoubleType,
+    FloatType,
+    IntegerType,
+    LongType,
+    StringType,
+    StructField,
+    StructType,
+)
 
 from fraud_models.config.schema import Data
 from fraud_models.data.batch import feature_matrix
 from fraud_models.data.checks.heavy_rows import Heaviest
 from fraud_models.data.features.transform import FeatureTransform
+from fraud_models.data.history.settings import OUTCOMES, key_column
 from fraud_models.data.selection.weights import Events, Selection
 from fraud_models.errors import InputError
+from spark_jobs.derive import Deriver, raw_features
 from spark_jobs.events import number_columns, raw_column
-from spark_jobs.fit import raw_features
 
 _CARRIED = ("id", "label", "split", "_key", "_time", "_entity", "_blocked", "_mature", "_segment")
 
@@ -31,9 +40,10 @@ class Encoder:
     selection_transform: FeatureTransform | None = (
         None  # that of the selection model, if `transform` has grown since
     )
+    deriver: Deriver = field(default_factory=Deriver)
 
     def check_numbers(self, events: DataFrame) -> list[Heaviest]:
-        """Reads every number that could be at fault, so that no table is written before a refusal.
+        """Reads every number and time that could be at fault, so that no table is written before a refusal.
 
         Where the probability of a label is logged, the same pass returns the heaviest rows.
         """
@@ -45,8 +55,13 @@ class Encoder:
             if column == "_logged" or isinstance(events.schema[column].dataType, StringType)
         }
 
+        derivation = self.deriver.derivation
+        times = [raw_column(self.features.index(name)) for name in derivation.times]
+
         def check(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
+                if times:
+                    derivation.of_times(raw_features(batch, self.features), np.zeros(len(batch)))
                 for column, name in columns.items():
                     values = self.transform.raw_numbers(batch[column], name)
                     if column == "_logged" and (labelled := batch["label"].is_valid()).true_count:
@@ -55,41 +70,47 @@ class Encoder:
                         found = Heaviest.among(batch.filter(labelled), self._capped(1 / probabilities))
                         yield pa.RecordBatch.from_pylist(list(map(asdict, found)))
 
-        if not columns:
+        if not columns and not times:
             return []
         schema = "split string, label long, id string, weight double, total double"
-        found = events.select("split", "label", "id", *columns).mapInArrow(check, schema)
+        found = events.select("split", "label", "id", *columns, *times).mapInArrow(check, schema)
         return [Heaviest(*row) for row in found.collect()]
 
     def _capped(self, weights: np.ndarray) -> np.ndarray:
         return np.minimum(weights, self.data.max_weight or np.inf)
 
     def encode(self, events: DataFrame) -> DataFrame:
-        carried = [events.schema[column] for column in _CARRIED if column in events.columns]
+        deriver, of_history = self.deriver, map(key_column, range(len(self.data.history)))
+        for_later = [*of_history, OUTCOMES] if self.data.history or deriver.stored else []
+        carried = [events.schema[column] for column in (*_CARRIED, *for_later) if column in events.columns]
         numbers = number_columns(self.data)
         schema = StructType(
-            [StructField(field.name, field.dataType) for field in carried[:3]]
+            [StructField(each.name, each.dataType) for each in carried[:3]]
             + [StructField("weight", DoubleType())]
             + [StructField(feature.column, FloatType()) for feature in self.transform.numerical]
             + [StructField(feature.column, IntegerType()) for feature in self.transform.categorical]
-            + [StructField(field.name, field.dataType) for field in carried[3:]]
+            + [StructField(each.name, each.dataType) for each in carried[3:]]
             + [StructField(column, DoubleType()) for column in numbers]
+            + [StructField(column, LongType()) for column in deriver.stored]
         )
         names = schema.names
 
         def encode_all(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             return (self._encode(batch, names) for batch in batches)
 
-        used = [raw_column(i) for i, name in enumerate(self.features) if name in self.transform.names]
-        return events.select(*(field.name for field in carried), *numbers, *used).mapInArrow(
-            encode_all, schema
-        )
+        needed = {*self.transform.names, *deriver.derivation.sources}
+        used = [raw_column(i) for i, name in enumerate(self.features) if name in needed]
+        read = events.select(*(each.name for each in carried), *numbers, *used, *deriver.columns)
+        return read.mapInArrow(encode_all, schema)
 
     def _encode(self, events: pa.RecordBatch, names: list[str]) -> pa.RecordBatch:
-        numbers, codes = self.transform.apply(raw := raw_features(events, self.features))
+        numbers, codes = self.transform.apply(raw := self.deriver.raw(events, self.features))
         made = dict(zip(self.transform.columns, [*numbers.T, *codes.T], strict=True))
         for column, name in number_columns(self.data).items():
             made[column] = self.transform.notation.numbers(events[column], name)
+        if stored := self.deriver.stored:
+            hashes = self.deriver.derivation.category_hashes(raw, self.deriver.notation)
+            made |= dict(zip(stored, hashes.T, strict=True))
         made["weight"] = np.full(len(events), np.nan)
         if len(events) and events["label"].null_count == 0:
             key, blocked = (events[column].to_numpy(zero_copy_only=False) for column in ("_key", "_blocked"))

@@ -10,6 +10,7 @@ from pyspark.sql.types import BinaryType, DoubleType, FloatType
 from fraud_models.config.schema import Data
 from fraud_models.config.spelling import MISSING_WORDS
 from fraud_models.data.erased import Erased
+from fraud_models.data.history.settings import key_column
 from fraud_models.errors import InputError
 from spark_jobs.read import named
 from spark_jobs.roles import (
@@ -79,6 +80,7 @@ def to_events(
     columns |= {column: role.value for column, role in roles.items()}
     columns |= {column: named(name) for column, name in number_columns(data).items()}
     columns |= raw_columns(traffic, data, features)
+    columns |= {key_column(i): named(name) for i, name in enumerate(data.history)}
     if data.segment:
         columns["_segment"] = F.when(~_is_missing(named(data.segment)), trimmed(named(data.segment)))
     if data.entity:

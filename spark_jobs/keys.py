@@ -5,6 +5,7 @@ from pyspark.sql import functions as F
 
 from fraud_models.config.schema import Data
 from fraud_models.config.spelling import FALSE_WORDS, MISSING_WORDS, TRUE_WORDS, duplicate_ids
+from fraud_models.data.history.settings import KEY_PREFIX
 from fraud_models.errors import InputError
 
 
@@ -29,7 +30,9 @@ def with_keys(events: DataFrame, data: Data) -> DataFrame:
         identity = F.col("id").cast("string")
     else:
         columns = [
-            column for column in events.columns if column.startswith("raw_") or column in ("id", "_time")
+            column
+            for column in events.columns
+            if column.startswith(("raw_", KEY_PREFIX)) or column in ("id", "_time")
         ]
         entity_hash = ["_entity"] * ("_entity" in events.columns)
         content = F.xxhash64(_plain(columns), *entity_hash)

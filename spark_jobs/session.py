@@ -12,7 +12,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from fraud_models.config.schema import Resources
-from fraud_models.errors import InputError
+from fraud_models.errors import InputError, StoreError
 from fraud_models.storage.location import Location
 from fraud_models.toolchain import DELTA_SETTINGS, SPARK_VERSION, java_home, s3_settings, spark_jars
 
@@ -61,6 +61,8 @@ def input_errors_from_executors() -> Iterator[None]:
     except (PySparkException, Py4JJavaError) as error:
         if fault := re.search(rf"{InputError.__module__}\.InputError: (.*)", str(error)):
             raise InputError(fault[1]) from None
+        if fault := re.search(rf"{StoreError.__module__}\.StoreError: (.*)", str(error)):
+            raise StoreError(fault[1]) from None
         if fault := re.search(r"PARQUET_COLUMN_DATA_TYPE_MISMATCH\] (.*?)( SQLSTATE|\n|$)", str(error)):
             raise InputError(f"The files of a folder need the same types. {fault[1]}") from None
         raise

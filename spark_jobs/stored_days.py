@@ -1,12 +1,14 @@
 """Amends the daily tables: which stored days the source replaces, and how the files are written anew."""
 
-from functools import cached_property
+from datetime import date
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from fraud_models.data.tables.tables import TABLES, Tables
+from fraud_models.data.tables.tables import TABLES, TALLIES_PREFIX, Tables
 from fraud_models.lifecycle.loading import DayCounts, Load, partial_days
 from fraud_models.progress import say
 from fraud_models.storage.delta import data_files, open_delta, was_compacted
@@ -31,11 +33,20 @@ class StoredDays:
     def to_write(self, again_since: str | None) -> list[str]:
         """The source's days from the first that has changed, or from the start of the file that it lies in."""
         known = self._facts.get("digests", {})
-        changed = [day for day in self._given if self._census.digest(day) != known.get(day)]
+        changed = [day for day in self.given if self._census.digest(day) != known.get(day)]
         first = min([*changed, *self._dropped, again_since or _NEVER, self._unfinished])
         self._since = {table: self._start_of_file(table, first) for table in TABLES}
         self._first = first
-        return [day for day in self._given if day >= min(since or "" for since in self._since.values())]
+        return [day for day in self.given if day >= min(since or "" for since in self._since.values())]
+
+    def kept_rows(self) -> tuple[DataFrame | None, int]:
+        """The stored rows that the source does not replace and that have not expired, and how many they are."""
+        since, replaced = (self._load.since or date.min).isoformat(), {*self.given, *self._dropped}
+        days = {day for by_day in self._facts["counts"].values() for day in by_day if day >= since} - replaced
+        counts = {table: self._tables.count(table, tuple(days)) for table in TABLES}
+        parts = [self._read(table).where(is_among(days)) for table in TABLES if counts[table]]
+        union = partial(DataFrame.unionByName, allowMissingColumns=True)
+        return reduce(union, parts) if parts else None, sum(counts.values())
 
     def begin(self, files: dict[str, bytes], facts: dict[str, Any]) -> dict[str, Replacement]:
         """Notes the new codes and the days at stake before any is written, in case this job is killed."""
@@ -43,7 +54,13 @@ class StoredDays:
         self._stage.amend(files, **facts, settings=None, unfinished=self._first)
         return replacements
 
-    def commit(self, counts: dict[str, Any], digests: dict[str, str], facts: dict[str, Any]) -> None:
+    def commit(
+        self,
+        counts: dict[str, Any],
+        digests: dict[str, str],
+        facts: dict[str, Any],
+        tallies: dict[str, bytes],
+    ) -> None:
         def kept(by_day: dict[str, Any]) -> dict[str, Any]:
             return {day: each for day, each in by_day.items() if day not in self._dropped}
 
@@ -51,9 +68,11 @@ class StoredDays:
         unused = [
             name
             for name in files
-            if name.startswith("transform-") and name not in facts["transforms"].values()
+            if name.startswith(("transform-", TALLIES_PREFIX))
+            and name not in {*facts["transforms"].values(), *tallies}
         ]
         self._stage.amend(
+            tallies,
             **facts,
             counts={table: kept(self._facts["counts"][table]) | counts[table] for table in TABLES},
             digests=kept(self._facts.get("digests", {})) | digests,
@@ -64,7 +83,7 @@ class StoredDays:
             (self._stage.folder / name).delete()
 
     @cached_property
-    def _given(self) -> list[str]:
+    def given(self) -> list[str]:
         """The source's days that take the place of the stored ones."""
         census, tables, days = self._census, self._tables, self._census.splits
         found, stored = {}, {}
@@ -77,14 +96,14 @@ class StoredDays:
                 sum(tables.count(t, day, what) for t in TABLES[:2]) for what in ("rows", "frauds")
             )
             stored[day] = DayCounts(n_labelled + tables.count("unlabelled", day), n_labelled, n_frauds)
-        if partial := partial_days(found, stored, self._edge(), force=self._load.force):
+        if cut := partial_days(found, stored, self._edge(), force=self._load.force):
             say(
                 "warning",
-                f"The source holds fewer rows, labels or frauds than are stored for {len(partial):,} learned day(s), "
-                f"such as {max(partial)}. Those days stay as they are, and nothing that is new in them is learned. To "
+                f"The source holds fewer rows, labels or frauds than are stored for {len(cut):,} learned day(s), "
+                f"such as {max(cut)}. Those days stay as they are, and nothing that is new in them is learned. To "
                 "correct a day, give all its rows and outcomes, and add --force if it should lose many.",
             )
-        return [day for day in days if day not in partial]
+        return [day for day in days if day not in cut]
 
     def _edge(self) -> str:
         """The day on which the sources begin, a few stragglers aside. They may hold any earlier day only in part."""
@@ -117,7 +136,7 @@ class StoredDays:
         return min([day, *(file.first for file in data_files(folder, delta) if file.last >= day)])
 
     def _replacement(self, table: str) -> Replacement:
-        since, given = self._since[table], {*self._given, *self._dropped}
+        since, given = self._since[table], {*self.given, *self._dropped}
         counts = {
             day: each["rows"]
             for day, each in self._facts["counts"][table].items()
@@ -125,11 +144,12 @@ class StoredDays:
         }
         if not counts:
             return Replacement(since)
+        return Replacement(since, self._read(table).where(is_among(counts)), counts)
+
+    def _read(self, table: str) -> DataFrame:
         reader = self._builder.spark.read.format("delta")
         if self._tables.is_stored(
             table
         ):  # or else VACUUM has taken that version, and left its rows in the latest
             reader = reader.option("versionAsOf", self._facts["versions"][table])
-        return Replacement(
-            since, reader.load(spark_uri(self._stage.folder / table)).where(is_among(counts)), counts
-        )
+        return reader.load(spark_uri(self._stage.folder / table))

@@ -1,17 +1,19 @@
-"""The scoring API: a loaded bundle. Nothing in it changes after loading, so threads may share one."""
+"""The scoring API: a loaded bundle. Only its history store changes after loading, and threads may share one."""
 
 import os
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pyarrow as pa
 
 from fraud_models.bundle import drift
+from fraud_models.bundle.deriving import Deriving, Past
 from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHOLDS_FILE, Contents
+from fraud_models.bundle.past import open_past
 from fraud_models.bundle.profile import Profile, add_tallies, count_hidden_extremes, tally
 from fraud_models.bundle.raw import is_frame, is_row, raw_batches
 from fraud_models.bundle.reasons import (
@@ -22,6 +24,8 @@ from fraud_models.bundle.reasons import (
     top_features,
 )
 from fraud_models.bundle.scorers import Model
+from fraud_models.data.derived.derivation import TALLIES_FILE
+from fraud_models.data.derived.tallies import Tallies
 from fraud_models.data.features.transform import (
     TRANSFORM_FILE,
     FeatureTransform,
@@ -32,16 +36,32 @@ from fraud_models.evaluation.decisions.calibration import Calibration
 from fraud_models.evaluation.decisions.policy import ALLOW, DECISIONS, ByCost, policy_from_json
 from fraud_models.storage.location import Location
 
+if TYPE_CHECKING:
+    from fraud_models.bundle.recording import Recorder
 
-def load_bundle(folder: str | os.PathLike[str], *, threads: int | None = None) -> "Bundle":
-    """`folder` is a path or a URI. A large batch uses up to `threads` threads: by default, one a core."""
-    return Bundle(Contents.read(Location(folder)), threads=threads)
+
+def load_bundle(
+    folder: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+    history: Any = None,
+    outcomes: Any = None,
+) -> "Bundle":
+    """`folder` is a path or a URI. A large batch uses up to `threads` threads: by default, one a core.
+
+    A model with history reads its own store, or the one at the address `store`. Given a `history` table, and the
+    `outcomes` table if its labels have one, it reads those instead. Each is a path, a frame or an Arrow table.
+    """
+    contents = Contents.read(location := Location(folder))
+    address = os.fspath(store) if store else contents.store_address(location)
+    return Bundle(contents, threads=threads, past=open_past(contents, address, history, outcomes))
 
 
 class Bundle:
     """Its methods take one row as a dict, or many as a pandas frame, an Arrow table or a list of dicts."""
 
-    def __init__(self, contents: Contents, *, threads: int | None = None) -> None:
+    def __init__(self, contents: Contents, *, threads: int | None = None, past: Past | None = None) -> None:
         self.manifest = contents.manifest
         self.name: str = self.manifest["name"]
         self.id_column: str | None = self.manifest["id_column"]
@@ -52,24 +72,34 @@ class Bundle:
         self.policy = policy_from_json(contents.json(THRESHOLDS_FILE))
         self.profile = Profile(**contents.json(PROFILE_FILE))
         self.model = Model(self.manifest["members"], contents.files, self.transform, threads)
+        derivation = contents.derivation
+        tallies = (
+            Tallies.from_bytes(derivation.tallying, contents.files[TALLIES_FILE])
+            if derivation.tallying
+            else None
+        )
+        self.deriving = Deriving(derivation, self.transform, tallies, past)
         self._contents, self._threads, self._keys = contents, threads, frozenset(self.columns)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a copy holds the bundle's files, since a runtime's session cannot be pickled."""
-        return partial(Bundle, threads=self._threads), (self._contents,)
+        return partial(Bundle, threads=self._threads, past=self.deriving.past), (self._contents,)
 
     def score(self, rows: Any) -> Any:
         """The probability of fraud: a float for one row, or else an array."""
         if is_row(rows):
-            return float(self._probability(*self.transform.apply_row(self._named(rows)))[0])
-        batches = raw_batches(rows, self.transform.names)
+            return float(
+                self._probability(*self.transform.apply_row(self.deriving.row(self._named(rows))))[0]
+            )
+        batches = map(self.deriving.batch, raw_batches(rows, self.deriving.columns))
         return np.concatenate([self._probability(*self.transform.apply(raw)) for raw in batches])
 
     def decide(self, rows: Any, *, reasons: bool = False) -> Any:
         """`score`, `decision` and any reasons: a dict for a row, a frame for a frame, or else an Arrow table."""
         if is_row(rows):
-            return self._decide_row(self._named(rows), reasons)
-        table = pa.Table.from_batches(self._decide(raw, reasons) for raw in raw_batches(rows, self.columns))
+            return self._decide_row(self.deriving.row(self._named(rows)), reasons)
+        batches = map(self.deriving.batch, raw_batches(rows, self.columns))
+        table = pa.Table.from_batches(self._decide(raw, reasons) for raw in batches)
         if not is_frame(rows):
             return table
         frame = table.select(["score", "decision"]).to_pandas()
@@ -83,7 +113,9 @@ class Bundle:
 
         def tallies(parts: Iterable[Any]) -> Iterator[list[np.ndarray]]:
             nonlocal n_alerts
-            for raw in (raw for part in parts for raw in raw_batches(part, self.columns)):
+            for raw in (
+                self.deriving.batch(raw) for part in parts for raw in raw_batches(part, self.columns)
+            ):
                 features = self.transform.apply(raw)
                 n_alerts += int(np.sum(self._decisions(self._probability(*features), raw) != ALLOW))
                 counts = tally(self.transform, *features)
@@ -93,7 +125,29 @@ class Bundle:
                 yield counts
 
         counts = add_tallies(tallies(rows if isinstance(rows, Iterator) else [rows]))
-        return drift.compare(self.profile, self.transform.names, counts, n_alerts)
+        return drift.compare(
+            self.profile, self.transform.names, counts, n_alerts, self.deriving.derivation.ageing
+        )
+
+    def record_payment(self, payment: Mapping[str, Any]) -> bool:
+        """Adds a payment, blocked or not, to its keys' history. Returns False if it is known already, or too old."""
+        return self._recorder.payment(payment) if self._recorder else False
+
+    def record_outcome(self, payment: Any, is_fraud: bool, known_at: Any = None) -> bool:
+        """`payment` is its id, or its dict. Returns whether that changed what history knows.
+
+        Where outcomes have times of their own, `known_at` is that time, by default now.
+        """
+        return self._recorder.outcome(payment, is_fraud, known_at) if self._recorder else False
+
+    @cached_property
+    def _recorder(self) -> "Recorder | None":
+        """None for a model without history, so that a service can record whichever model it is given."""
+        if not self.deriving.derivation.history:
+            return None
+        from fraud_models.bundle.recording import Recorder
+
+        return Recorder.of(self.deriving.past)
 
     def _named(self, row: Mapping[str, Any]) -> Mapping[str, Any]:
         """The row, with its values under the model's own names too."""

@@ -3,6 +3,7 @@
 A change is flagged only if it is both beyond chance and large: with enough rows, every change is beyond chance.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,7 +50,10 @@ class Drift:
         return [change for change in self.changes if change.flagged]
 
 
-def compare(profile: Profile, names: list[str], counts: list[list[int]], n_alerts: int) -> Drift:
+def compare(
+    profile: Profile, names: list[str], counts: list[list[int]], n_alerts: int, ageing: Collection[str] = ()
+) -> Drift:
+    """The `ageing` features are not compared, since they move even if the traffic does not."""
     n_rows = sum(counts[0]) if counts else 0
     if not n_rows:
         return Drift(0, [])
@@ -60,6 +64,8 @@ def compare(profile: Profile, names: list[str], counts: list[list[int]], n_alert
     flagged = large and _rates_differ(n_before, profile.n_valid, n_alerts, n_rows, chance)
     changes = [Change("alert rate", None, expected, observed, flagged)]
     for name, before, now in zip(names, profile.counts, counts, strict=True):
+        if name in ageing:
+            continue
         changes.append(_share("missing", name, before, now, chance))
         if before[OTHER_CODE] or now[OTHER_CODE]:
             changes.append(_share("unseen", name, before, now, chance))

@@ -4,14 +4,17 @@ import json
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from fraud_models.data.derived.derivation import DERIVED_FILE, Derivation
 from fraud_models.errors import InputError
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import MANIFEST, Stage, checksum
 
 FORMAT = 2  # a reader of format 1 would take the category "NA" for a missing value
 CALIBRATION_FILE, THRESHOLDS_FILE, PROFILE_FILE = "calibration.json", "thresholds.json", "profile.json"
+STORE_PREFIX = "history-"  # of an embedded store's files, which change, and which the manifest does not list
 _SEAL = "manifest_sha256"
 _INCOMING = "incoming"  # a whole bundle inside the one that it is replacing
 _PAUSES = (0, 0, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05)  # seconds between attempts to read
@@ -86,6 +89,17 @@ class Contents:
 
     def json(self, name: str) -> Any:
         return json.loads(self.files[name])
+
+    @cached_property
+    def derivation(self) -> Derivation:
+        return Derivation.from_json(self.json(DERIVED_FILE) if DERIVED_FILE in self.files else None)
+
+    def store_address(self, folder: Location) -> str | None:
+        """Where its history is, if it has any: on the server that it names, or else beside it in `folder`."""
+        signature = self.manifest["lineage"].get("history")
+        return signature and (
+            self.manifest["history_store"] or (folder / f"{STORE_PREFIX}{signature}.sqlite").uri
+        )
 
     @property
     def columns(self) -> list[str]:

@@ -14,13 +14,15 @@ from fraud_models.errors import InputError
 from fraud_models.storage.location import Location
 
 
+def check_apart(table: Location, output: Location) -> None:
+    here, there = f"{table}/", f"{output}/"
+    if here.startswith(there) or there.startswith(here):
+        raise InputError(f"The output would replace or mix with the input, {table}. Put it elsewhere.")
+
+
 def columns_to_read(bundle: Bundle, source: Source, output: Location) -> list[str]:
     """Refuses a source that lacks one of them, and an output that would harm the source."""
-    here, there = f"{source.location}/", f"{output}/"
-    if here.startswith(there) or there.startswith(here):
-        raise InputError(
-            f"The output would replace or mix with the input, {source.location}. Put it elsewhere."
-        )
+    check_apart(source.location, output)
     ids = [bundle.id_column] if bundle.id_column else []
     columns = column_labels(bundle.columns, source.schema.names)
     source.require(("The model's id", column) for column in ids)

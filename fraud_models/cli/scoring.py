@@ -1,12 +1,22 @@
 """The commands that write or use a bundle. Like those of `app`, they import only when they run."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from fraud_models.bundle.bundle import Bundle
 
 BundleFolder = Annotated[str, Argument(help="A model bundle, such as WORKDIR/model.")]
 Table = Annotated[str, Argument(metavar="INPUT", help="A Delta table, Parquet or CSV.")]
 Encoding = Annotated[str, Option(help="Of a CSV input, such as cp1252.")]
+History = Annotated[
+    str | None,
+    Option(metavar="TABLE", help="The log, with labels, to read history from instead of the store."),
+]
+Outcomes = Annotated[str | None, Option(metavar="TABLE", help="With --history: the log's outcomes table.")]
 
 
 def score(
@@ -16,16 +26,21 @@ def score(
     reasons: Annotated[
         bool, Option("--reasons", help="Add the three features that raised each score most.")
     ] = False,
+    history: History = None,
+    outcomes: Outcomes = None,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Write each row's id, its probability of fraud and its decision."""
-    from fraud_models.bundle.bundle import load_bundle
-    from fraud_models.bundle.score_table import score_table
+    from fraud_models.bundle.score_table import check_apart, score_table
     from fraud_models.cli.terminal import show
     from fraud_models.data.sources.source import Source
     from fraud_models.storage.location import Location
 
-    n_rows = score_table(load_bundle(bundle), Source.open(table, encoding), Location(output), reasons=reasons)
+    source, target = Source.open(table, encoding), Location(output)
+    for given in filter(None, (history, outcomes)):
+        check_apart(Location(given), target)
+    with _opened(bundle, history, outcomes, encoding) as model:
+        n_rows = score_table(model, source, target, reasons=reasons)
     show(f"Scored {n_rows:,} rows: {Location(output)}")
 
 
@@ -33,12 +48,13 @@ def drift(
     bundle: BundleFolder,
     table: Table,
     output: Annotated[str | None, Option("--output", "-o", help="Also write a .json file.")] = None,
+    history: History = None,
+    outcomes: Outcomes = None,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Compare new traffic with what a model was trained on. No label is needed."""
     from dataclasses import asdict
 
-    from fraud_models.bundle.bundle import load_bundle
     from fraud_models.cli.terminal import show
     from fraud_models.data.features.transform import column_labels
     from fraud_models.data.sources.source import Source
@@ -47,10 +63,23 @@ def drift(
 
     if output and (not output.lower().endswith(".json") or Location(output).parent == Location(bundle)):
         raise InputError(f"The output {output} must be a .json file outside the bundle.")
-    model, source = load_bundle(bundle), Source.open(table, encoding)
-    found = model.drift(source.batches(column_labels(model.columns, source.schema.names)))
+    source = Source.open(table, encoding)
+    with _opened(bundle, history, outcomes, encoding) as model:
+        found = model.drift(source.batches(column_labels(model.columns, source.schema.names)))
     if output:
         Location(output).write_json({"drifted": bool(found.flags), **asdict(found)})
     show(f"{'Drift' if found.flags else 'No drift'} found in {found.n_rows:,} rows.", style="bold")
     for change in found.flags:
         show(str(change))
+
+
+@contextmanager
+def _opened(bundle: str, history: str | None, outcomes: str | None, encoding: str) -> Iterator["Bundle"]:
+    from fraud_models.bundle.bundle import load_bundle
+    from fraud_models.cli.terminal import show_warning
+    from fraud_models.data.sources.source import Source
+    from fraud_models.errors import showing_history_warnings
+
+    log, listed = (table and Source.open(table, encoding) for table in (history, outcomes))
+    with showing_history_warnings(show_warning):
+        yield load_bundle(bundle, history=log or None, outcomes=listed or None)

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from fraud_models.cli.guess import guess_roles, guess_spellings
+from fraud_models.cli.guess_keys import guess_keys
 from fraud_models.config.load import apply_override, make_config
 from fraud_models.config.models import DEFAULT_MODELS
 from fraud_models.config.schema import Data
@@ -38,6 +39,8 @@ _DATA_KEYS = {
     "allowed_values": ("[approve]", ""),
     "entity": ("customer", "rows of one customer or card are resampled together"),
     "amount": ("amount", "what a fraud costs; stays a feature"),
+    "history": ("[card, merchant]", "ids whose past is summarised; scoring then needs that past"),
+    "counterparties": ("[sender, recipient]", "two of those that name the same accounts"),
     "segment": ("country", "results are also shown by it; stays a feature"),
     "scores": ("[vendor_score]", "existing scores to compare the models with"),
     "exclude": ("[analyst_note]", "above all, whatever is only known after the decision"),
@@ -85,6 +88,10 @@ def write_template(table: str, given: dict[str, Any], overrides: Sequence[str], 
     file.write("".join(f"{line}\n" for line in lines).encode())
 
     told = [f"Guessed data.{key}: {_scalar(value)}" for key, value in guessed.items()] + preview.notes
+    if config.data.history and not (config.data.states_delay or config.data.outcomes):
+        told.append(
+            "Set data.label_delay, the time after which a label is known, so that history can count past frauds."
+        )
     command = f"tabfraud run {shlex.quote(output)}"
     if faults:
         listed = [f"- {fault}" for fault in faults]
@@ -107,12 +114,22 @@ def _guess(settings: dict[str, Any], base: Location) -> dict[str, Any]:
         raise InputError(f"{source.location} has no rows.")
     free = [name for name in data.feature_columns(source.names) if name not in (data.amount, data.segment)]
     shared = Source.open(data.outcomes.source, data.encoding).names if data.outcomes else []
-    roles = guess_roles(
-        head.select(free), typed=source.format != "csv", guess_time=not data.time, shared=shared
-    )
+    typed = source.format != "csv"
+    roles = guess_roles(head.select(free), typed=typed, guess_time=not data.time, shared=shared)
     roles = {key: column for key, column in roles.items() if not given.get(key)}
     spellings = guess_spellings(head, data.model_copy(update=roles))
-    return roles | {key: value for key, value in spellings.items() if not given.get(key)}
+    keys = guess_keys(
+        head.select(source.names), data.model_copy(update=roles | _as_lists(roles)), typed=typed
+    )
+    # Codes are added to those that are listed. An empty list of keys asks for no history.
+    settled = {key for key in keys if key != "categorical" and key in given}
+    settled |= {"counterparties", "amount"} if "history" in given and not data.history else set()
+    found = roles | {key: value for key, value in spellings.items() if not given.get(key)}
+    return found | {key: value for key, value in keys.items() if key not in settled}
+
+
+def _as_lists(roles: dict[str, str]) -> dict[str, tuple[str]]:
+    return {"scores": (roles["scores"],)} if "scores" in roles else {}
 
 
 def _later_labels(source: Source, data: Data, preview: Preview) -> list[str]:

@@ -24,6 +24,10 @@ def show_error(text: str) -> None:
     _errors.print(f"Error: {_printable(text)}", style="red", soft_wrap=True)
 
 
+def show_warning(text: str) -> None:
+    _errors.print(f"Warning: {_printable(text)}", style="yellow", soft_wrap=True)
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for title in header:

@@ -25,7 +25,9 @@ from fraud_models.config.strategies import (
     check_strategy_name,
     strategy_of,
 )
+from fraud_models.storage.sorted_sets import check_server_address
 
+MAX_HISTORY_KEYS = 12
 _UNITS = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 
 
@@ -87,6 +89,8 @@ class Data(Section):
     exclude: Texts = ()
     categorical: Texts = ()
     numerical: Texts = ()
+    history: Annotated[Texts, Field(max_length=MAX_HISTORY_KEYS)] = ()
+    counterparties: Texts = ()  # two keys that name the same accounts, such as a sender and a recipient
 
     known_in_advance: Texts = ()
     max_unlabelled_cg: Annotated[float, Field(ge=0, le=1)] = 0.1
@@ -110,7 +114,7 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for key in ("outcomes", "as_of", "label_delay", "time_format"):
+        for key in ("outcomes", "as_of", "label_delay", "time_format", "history"):
             if getattr(self, key) and not self.time:
                 raise ValueError(f"data.{key} needs data.time, the column that says when a row happened")
         if self.outcomes and not self.id:
@@ -159,6 +163,32 @@ class Data(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _keys_of_history(self) -> Self:
+        roles = (
+            self.label,
+            self.id,
+            self.time,
+            self.amount,
+            self.control_group,
+            self.blocked,
+            self.label_probability,
+        )
+        if taken := [name for name in self.history if name in roles + self.scores]:
+            raise ValueError(
+                f"data.history lists {taken[0]!r}, which has another role. Its keys are ids, such as a card"
+            )
+        if len(set(self.history)) < len(self.history):
+            raise ValueError("data.history lists a column twice")
+        sides = self.counterparties
+        if sides and not len(sides) == len(set(sides) & set(self.history)) == 2:
+            raise ValueError("data.counterparties takes two of the columns in data.history")
+        return self
+
+    @property
+    def states_delay(self) -> bool:
+        return "label_delay" in self.model_fields_set
+
     @property
     def unlisted_is_genuine(self) -> bool:
         return self.outcomes is not None and self.outcomes.unlisted == "genuine"
@@ -180,13 +210,13 @@ class Data(Section):
     def named_columns(self) -> list[tuple[str, str]]:
         """(key, column) for every column that must be in the source."""
         keys = ["id", "time", "control_group", "blocked", "entity", "label_probability", "amount", "segment"]
-        keys += ["scores", "exclude", "categorical", "numerical", "known_in_advance"]
+        keys += ["scores", "exclude", "categorical", "numerical", "known_in_advance", "history"]
         keys += [] if self.outcomes else ["label"]
         return [(f"data.{key}", column) for key in keys for column in _listed(getattr(self, key))]
 
     def feature_columns(self, columns: list[str]) -> list[str]:
-        """The amount and the segment describe the event, so they stay features. No other role does."""
-        still_features = ("amount", "segment", "categorical", "numerical", "known_in_advance")
+        """The amount, the segment and keys of history describe the event, so they stay features. No other does."""
+        still_features = ("amount", "segment", "categorical", "numerical", "known_in_advance", "history")
         taken = {
             column for key, column in self.named_columns() if key.removeprefix("data.") not in still_features
         }
@@ -311,6 +341,7 @@ class Config(Section):
     models: Annotated[Texts, Field(min_length=1)] | None = None
     blend: Annotated[Texts, Field(min_length=2)] = DEFAULT_BLEND
     refit: bool = True
+    history_store: Annotated[str, AfterValidator(check_server_address)] | None = None
     seeds: Count | None = None
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
     search: Search = Search()
@@ -384,6 +415,11 @@ class Config(Section):
     def lag(self) -> int:
         """Days from the beginning of a day to that of the first day on which all of its labels are known."""
         return 1 + math.ceil(self.data.label_delay / timedelta(days=1))
+
+    @property
+    def keeps_all_rows(self) -> bool:
+        """Whether a run has a second set of tables, with the rows in the gaps too. A history store needs them."""
+        return self.refit or bool(self.data.history and self.split.gap)
 
     @property
     def paper(self) -> bool:

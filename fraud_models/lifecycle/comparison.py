@@ -73,6 +73,7 @@ class Comparison:
         if "day" in lineage:
             return Finding(check, True, "Both come from the same tables.")
         unknown = set(Trained.of_bundle(self.published).transform.names) - set(model.transform.names)
+        unknown -= self.published.derivation.names  # the new model derives its own
         if lacking := sorted(days.config.data.feature_columns(list(unknown))):
             return Finding(
                 check, False, f"The published model uses the column {lacking[0]!r}, and the new one does not."

@@ -8,11 +8,13 @@ from typing import NamedTuple
 from fraud_models.config.schema import Config
 from fraud_models.config.strategies import strategy_of
 from fraud_models.data.checks.finding import refuse
+from fraud_models.data.derived.derivation import Derivation
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.tables import Tables, settings_fingerprint, tables_stage
 from fraud_models.errors import InputError
 from fraud_models.lifecycle.days import DAY
 from fraud_models.lifecycle.releases import Releases, learning_settings
+from fraud_models.lifecycle.trained import Trained
 from fraud_models.storage.layout import BACKTEST, DAILY
 from fraud_models.storage.stage import Stage, fingerprint
 
@@ -36,7 +38,8 @@ class Load:
     state_day: date | None = None  # up to which the stored tables have been learned; None builds them anew
     tuned: bool = False  # the update's strategy is one that learns new categories and columns
     force: bool = False
-    wanted: tuple[str, ...] = ()  # columns that the published model uses
+    wanted: tuple[str, ...] = ()  # features that the published model uses
+    derived: Derivation | None = None  # that model's
 
     @staticmethod
     def of(config: Config, inputs: Inputs, as_of: date | None, *, force: bool = False) -> "Load":
@@ -74,11 +77,12 @@ class Load:
                 f"Delete {releases.folder} to begin anew without it. The published model stays meanwhile."
             )
         published = releases.published() if tuned else None
-        wanted = tuple(published.columns) if published else ()
+        wanted = tuple(Trained.of_bundle(published).transform.names) if published else ()
+        derived = published.derivation if published and published.derivation != Derivation() else None
         settings = fingerprint(
             settings_fingerprint(config, DAILY), str(as_of), tuned, str(retention), force, wanted
         )
-        return Load(config, inputs, stage, settings, as_of, day, tuned, force, wanted)
+        return Load(config, inputs, stage, settings, as_of, day, tuned, force, wanted, derived)
 
     @property
     def is_done(self) -> bool:
@@ -112,9 +116,9 @@ class Load:
         preview, data = self.inputs.preview(self.config, self.since, self.as_of), self.config.data
         if (
             self.as_of
-            and not self.state_day
+            and (data.history or not self.state_day)
             and not data.outcomes
-            and "label_delay" not in data.model_fields_set
+            and not data.states_delay
         ):
             preview.faults.append(
                 "Set data.label_delay to the time after which a row's label is final, such as 30d, or to 0 if it "

@@ -8,6 +8,7 @@ import numpy as np
 from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHOLDS_FILE, Contents
 from fraud_models.bundle.profile import Profile, tally, typical_row
 from fraud_models.config.schema import Config
+from fraud_models.data.derived.derivation import DERIVED_FILE, TALLIES_FILE, Derivation
 from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.data.tables.populations import is_unbiased
 from fraud_models.data.tables.rows import to_batch
@@ -98,11 +99,17 @@ def make_bundle(
         THRESHOLDS_FILE: to_json(policy_to_json(rules.policy)),
         PROFILE_FILE: to_json(asdict(profile)),
     }
+    derivation = tables.derivation
+    if saved := derivation.to_json():
+        files |= {DERIVED_FILE: to_json(saved)} | (
+            {TALLIES_FILE: tables.read_tallies()} if derivation.tallying else {}
+        )
     return Contents.of(
         files,
         name=name,
         id_column=config.data.id,
-        inputs=_inputs(model.transform, rules.policy),
+        inputs=_inputs(model.transform, derivation, rules.policy),
+        history_store=config.history_store if derivation.history else None,
         members=model.members,
         calibrated_for="all traffic" if is_unbiased(tables) else "labelled traffic",
         decisions=config.decisions.model_dump(),
@@ -110,9 +117,12 @@ def make_bundle(
     )
 
 
-def _inputs(transform: FeatureTransform, policy: Policy) -> list[dict[str, Any]]:
-    kinds = {feature.name: "number" for feature in transform.numerical}
+def _inputs(transform: FeatureTransform, derivation: Derivation, policy: Policy) -> list[dict[str, Any]]:
+    kinds = {feature.name: "number" for feature in transform.without(derivation.names).numerical}
     kinds |= {feature.name: "category" for feature in transform.categorical}
+    if history := derivation.history:
+        kinds |= dict.fromkeys([history.time, *derivation.times], "time") | dict.fromkeys(history.keys, "key")
+        kinds |= {history.amount: "number"} if history.amount else {}
     if isinstance(policy, ByCost):
         kinds.setdefault(policy.amount_column, "number")
     return [{"name": name, "kind": kind} for name, kind in kinds.items()]

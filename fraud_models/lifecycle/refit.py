@@ -96,7 +96,14 @@ class Candidate:
         rules, facts = carried_over(config, self._valid, test, forward=forward, expected=expected)
         lineage = self._lineage(plan, fit, "test") | {"refit": True}
         bundle = make_bundle(
-            config, plan.tables, self.name, model, rules, traffic=expected, profile_on=SPLITS, lineage=lineage
+            config,
+            plan.tables,
+            self.name,
+            model,
+            rules,
+            traffic=expected,
+            profile_on="test" if tables.derivation.history else SPLITS,  # the first rows have no past
+            lineage=lineage,
         )
         check = "The refitted model is no worse than the tested one"
         findings = [

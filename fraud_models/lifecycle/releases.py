@@ -10,6 +10,7 @@ from typing import Any
 from fraud_models.bundle.manifest import Contents
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
+from fraud_models.lifecycle.stores import fill_store
 from fraud_models.storage.layout import DAILY, MODEL
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import Stage
@@ -134,6 +135,7 @@ class Releases:
             stack.pop()
         if not self._holds(release.name, bundle):
             bundle.write(self.bundle_folder(release.name))
+        fill_store(self.workdir, bundle, self.workdir / MODEL)
         releases = self._commit([*stack, release], **changes)
         bundle.publish(self.workdir / MODEL)
         return releases
@@ -148,20 +150,24 @@ class Releases:
     def publish(self) -> None:
         """Finishes a release that was committed and then killed. A model that was put there by hand stays."""
         if self.stack and not self._stranger():
-            self.current().publish(self.workdir / MODEL)
+            self._publish(self.current())
 
     def roll_back(self) -> Release:
         """To the bundle, and the update state, before the last release."""
         if len(self.stack) < 2:
             raise InputError(f"{self.folder} holds no earlier model to go back to.")
         *stack, last = self.stack
-        Contents.read(self.bundle_folder(stack[-1].name)).publish(self.workdir / MODEL)
+        self._publish(Contents.read(self.bundle_folder(stack[-1].name)))
         self._commit(stack, withdrawn=max(last.as_of, self.withdrawn or ""))
         return stack[-1]
 
     def is_withdrawn(self, as_of: date) -> bool:
         """So that a scheduler's retry does not undo a rollback."""
         return as_of.isoformat() <= (self.withdrawn or "")
+
+    def _publish(self, bundle: Contents) -> None:
+        fill_store(self.workdir, bundle, self.workdir / MODEL)
+        bundle.publish(self.workdir / MODEL)
 
     def _holds(self, name: str, bundle: Contents) -> bool:
         try:

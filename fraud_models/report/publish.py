@@ -10,6 +10,7 @@ from fraud_models.errors import InputError, suggestion
 from fraud_models.lifecycle.gate import require
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.lifecycle.releases import Releases
+from fraud_models.lifecycle.stores import fill_store
 from fraud_models.report.lineage import lineage
 from fraud_models.storage.layout import MODEL, REPORT, REPORT_STAGE, RESULTS, STAGES
 from fraud_models.storage.location import Location, to_json
@@ -58,6 +59,7 @@ def publish_model(plan: Plan, model: str, folder: Location, *, force: bool = Fal
         _release(plan, shipment.bundle, shipment.findings, force)
     else:
         shipment.bundle.publish(folder)
+        fill_store(Location(plan.config.workdir), shipment.bundle, folder)
 
 
 def _release(plan: Plan, bundle: Contents, findings: list[Finding], force: bool) -> None:

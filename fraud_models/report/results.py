@@ -56,6 +56,7 @@ def gather(winner: Candidate, shipment: Shipment) -> dict[str, Any]:
             "numerical": [feature.name for feature in transform.numerical],
             "categorical": [feature.name for feature in transform.categorical],
         },
+        "derived": plan.tables.derivation.notes(transform.names),
         **{key: plan.tables.manifest[key] for key in _TABLE_FACTS},
         "lineage": lineage(plan.config, plan.tables),
     }

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[2]
 _PACKAGES = ("fraud_models", "spark_jobs", "ray_jobs")
 _SOURCE = (".py", ".j2", ".css")
 # Those whose upgrade can change a stored number. Each is installed under the name that it is imported by.
-_LIBRARIES = {"lightgbm", "numpy", "onnx", "pyarrow", "pyspark", "scipy", "tabm", "torch"}
+_LIBRARIES = {"lightgbm", "numba", "numpy", "onnx", "pyarrow", "pyspark", "scipy", "tabm", "torch"}
 _IMPORT = re.compile(r"^ *(?:from ([\w.]+) import (\w[\w, ]*)?|import ([\w.]+))", re.MULTILINE)
 
 

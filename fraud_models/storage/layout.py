@@ -6,5 +6,6 @@ TABLES_FOLDER, STAGES = "tables", "stages"
 REFIT, BACKTEST, DAILY, DRY_RUN = "refit", "backtest", "daily", "dry-run"  # each has tables of its own
 SCRATCH = "scratch"  # inside a folder of tables, while they are built
 LOGS = "logs"
+SALT = "salt.json"  # of the hashes by which history knows its keys
 REPORT_STAGE = "report-"  # how the name of a report's stage begins
 CLEARED = (TABLES_FOLDER, STAGES, REFIT, BACKTEST, DAILY, DRY_RUN, LOGS)  # folders whose files may be deleted

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -34,11 +35,21 @@ def fit_transform(
 ) -> tuple[FeatureTransform, dict[str, str]]:
     """Returns the transform for the sample's columns, and the reason for each one that it leaves out."""
     transform, left_out = fit_columns(sample, safe_names(sample.schema.names), data, typed=typed)
-    if not transform.names:
+    if not transform.names and not data.history:
         raise InputError(
             "No column is left to be a feature: each has a role, is excluded, is empty or holds times."
         )
     return transform, left_out
+
+
+def with_numbers(
+    transform: FeatureTransform, sample: pa.RecordBatch, names: Iterable[str]
+) -> FeatureTransform:
+    """With these further columns of floats, but for any that is empty."""
+    columns = safe_names([*transform.columns, *(names := list(names))])
+    values = {name: sample[name].to_numpy(zero_copy_only=False) for name in names}
+    added = [Numerical(n, columns[n], *fit_quantiles(v)) for n, v in values.items() if not np.isnan(v).all()]
+    return replace(transform, numerical=transform.numerical + added)
 
 
 def fit_columns(
@@ -58,7 +69,7 @@ def fit_columns(
         elif empty and not own:
             left_out[name] = "it is empty in the training period"
         elif empty or name in data.categorical or (kind == "category" and name not in data.numerical):
-            _refuse_rounded_codes(values, name)
+            refuse_rounded_codes(values, name)
             categorical.append(Categorical(name, column, fit_vocabulary(notation.categories(values, own))))
         elif kind in ("number", "flag") or name in data.numerical:
             numbers = notation.numbers(values, name, flag=kind == "flag")
@@ -90,7 +101,7 @@ def _names_like_missing(values: pa.Array, notation: Notation) -> list[str]:
     return [word for word, n in n_rows.items() if word.lower() not in certain and n >= MIN_CATEGORY_ROWS]
 
 
-def _refuse_rounded_codes(values: pa.Array, name: str) -> None:
+def refuse_rounded_codes(values: pa.Array, name: str) -> None:
     """The model would learn names that no exact code ever matches."""
     if pa.types.is_floating(values.type):
         codes = values.to_numpy(zero_copy_only=False)

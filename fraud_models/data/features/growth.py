@@ -1,5 +1,6 @@
 """Extends a transform by what later traffic shows. It only grows, so no stored value changes its meaning."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -14,10 +15,17 @@ MIN_VALUES = 50  # of a column that was empty, or beyond the range of a number
 MAX_VOCABULARY = 10_000
 _MIN_SHARE_BEYOND = 0.005
 _NEW_KNOTS = 50
+_OUTGROWN, _OUTGROWN_SHARE = 1.5, 0.02
 
 
 def grown(
-    transform: FeatureTransform, sample: pa.RecordBatch, is_fraud: np.ndarray, data: Data, *, typed: bool
+    transform: FeatureTransform,
+    sample: pa.RecordBatch,
+    is_fraud: np.ndarray,
+    data: Data,
+    *,
+    typed: bool,
+    derived: Collection[str] = (),
 ) -> FeatureTransform:
     """With the sample's new categories, its newly filled columns, and its numbers beyond the known range.
 
@@ -36,7 +44,10 @@ def grown(
     added, _ = fit_columns(sample, filled, data, typed=typed)
     return replace(
         transform,
-        numerical=[_wider(f, transform.raw_numbers(sample[f.name], f.name)) for f in transform.numerical]
+        numerical=[
+            _wider(f, transform.raw_numbers(sample[f.name], f.name), f.name in derived)
+            for f in transform.numerical
+        ]
         + added.numerical,
         categorical=[_longer(f, transform.notation.categories(sample[f.name])) for f in transform.categorical]
         + added.categorical,
@@ -49,10 +60,13 @@ def _longer(feature: Categorical, names: pa.Array) -> Categorical:
     return replace(feature, vocabulary=(feature.vocabulary + new)[:MAX_VOCABULARY])
 
 
-def _wider(feature: Numerical, values: np.ndarray) -> Numerical:
+def _wider(feature: Numerical, values: np.ndarray, is_derived: bool) -> Numerical:
     """New knots run on from either end, by at most one unit of score."""
     values = as_float32(values)
     values = values[np.isfinite(values)]
+    # A count or an age leaves its range a little every day, and its scores would then rise without end.
+    if is_derived and np.sum(values > _OUTGROWN * abs(feature.knots[-1])) < _OUTGROWN_SHARE * len(values):
+        return feature
 
     def beyond(sign: int, end: int) -> tuple[list[float], list[float]]:
         outside = sign * values[sign * values > sign * feature.knots[end]]

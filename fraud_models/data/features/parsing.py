@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +46,11 @@ class Notation:
         PANDAS_MISSING  # saved, so that a model keeps the words it was trained with
     )
     fixed: bool = field(default=False, compare=False)  # a bundle's, which no setting can change
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Notation":
+        missing, units, exact = (tuple(saved.get(key, ())) for key in ("missing", "units", "exact_missing"))
+        return Notation(missing, saved["decimal"], units, exact)
 
     def text(self, column: pa.Array) -> pa.Array:
         """Trimmed text, null where a word for "missing" stood."""

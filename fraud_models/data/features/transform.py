@@ -134,6 +134,14 @@ class FeatureTransform:
     def cardinalities(self) -> list[int]:
         return [feature.cardinality for feature in self.categorical]
 
+    def without(self, names: Collection[str]) -> "FeatureTransform":
+        return replace(
+            self,
+            numerical=[feature for feature in self.numerical if feature.name not in names],
+            categorical=[feature for feature in self.categorical if feature.name not in names],
+            worded_flags=tuple(name for name in self.worded_flags if name not in names),
+        )
+
     def apply(self, raw: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Numbers (float32 [B, M], NaN where missing) and category codes (int32 [B, L]), column-major."""
         require_columns(self.names, raw.schema.names)
@@ -277,15 +285,9 @@ class FeatureTransform:
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "FeatureTransform":
-        notation = saved["notation"]
         return FeatureTransform(
             [Numerical(**feature) for feature in saved["numerical"]],
             [Categorical(**feature) for feature in saved["categorical"]],
-            Notation(
-                tuple(notation["missing"]),
-                notation["decimal"],
-                tuple(notation["units"]),
-                tuple(notation.get("exact_missing", ())),
-            ),
+            Notation.from_json(saved["notation"]),
             tuple(saved.get("worded_flags", ())),
         )

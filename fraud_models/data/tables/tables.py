@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from fraud_models.config.schema import Config
+from fraud_models.data.derived.derivation import Derivation
 from fraud_models.data.features.recode import Recoder
 from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.errors import InputError
@@ -24,6 +25,7 @@ FORMAT = 2
 TABLES = ("cg", "no_cg", "unlabelled")
 SPLITS = ("train", "valid", "test")
 RECENT = "recent"  # in the tables of a refit, the split of the rows that are too young to have a label
+TALLIES_PREFIX = "tallies-"
 RUN = ""
 OWNERS = (RUN, REFIT, BACKTEST, DAILY)  # the folders of the work directory that hold tables
 
@@ -41,7 +43,7 @@ def tables_stage(config: Config, owner: str = RUN) -> Stage:
 def settings_fingerprint(config: Config, owner: str = RUN) -> str:
     """Of the settings that shape the tables."""
     periods = [str(config.daily.start), config.daily.window] if owner in (BACKTEST, DAILY) else config.split
-    return fingerprint(config.data, periods, config.preset, config.seed)
+    return fingerprint(config.data, config.data.states_delay, periods, config.preset, config.seed)
 
 
 def builder_version(stage: Stage) -> str:
@@ -51,7 +53,7 @@ def builder_version(stage: Stage) -> str:
 
 def tables_are_current(config: Config, source_versions: dict[str, str]) -> bool:
     """A run's, and those of its refit."""
-    stages = [tables_stage(config, owner) for owner in (RUN, *[REFIT] * config.refit)]
+    stages = [tables_stage(config, owner) for owner in (RUN, *[REFIT] * config.keeps_all_rows)]
     return all(Tables.are_current(stage, settings_fingerprint(config), source_versions) for stage in stages)
 
 
@@ -122,7 +124,17 @@ class Tables:
             "code": code_version(),
             "sources": manifest["sources"],
             "table_versions": manifest["versions"],
+            **({"history": self.derivation.history.signature} if self.derivation.history else {}),
         }
+
+    @cached_property
+    def derivation(self) -> Derivation:
+        return Derivation.from_json(self.manifest.get("derived"))
+
+    def read_tallies(self) -> bytes:
+        return self.stage.read(
+            next(name for name in self.manifest["files"] if name.startswith(TALLIES_PREFIX))
+        )
 
     @cached_property
     def stored_transform(self) -> FeatureTransform:

@@ -1,0 +1,22 @@
+"""What is measured of each key's past, and how a payment's outcomes are written down."""
+
+from fraud_models.data.features.clock import DAY, HOUR
+
+HALF_LIVES = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 30 * DAY, "year": 365 * DAY}
+
+# Each measure's name, and what it needs besides the payments' times.
+MEASURES = {
+    **{f"payments with {{key}} in about the last {span}": "" for span in HALF_LIVES},
+    **{f"amount against the mean with {{key}} in about the last {span}": "amounts" for span in HALF_LIVES},
+    **{f"known frauds with {{key}} in about the last {span}": "labels" for span in HALF_LIVES},
+    **{f"fraud rate with {{key}} in about the last {span}": "labels" for span in HALF_LIVES},
+    "days since the first payment with {key}": "",
+    "days since the last payment with {key}": "",
+    "days since the last known fraud with {key}": "labels",
+    "last known label with {key}": "labels",
+}
+# These go on changing as a log grows longer, even if its traffic stays the same.
+AGEING = ("last week", "last month", "last year", "first payment", "last known fraud")
+
+# An outcome is one integer, 4 * its time + its kind. Sorting them puts fraud last among those of one moment.
+UNKNOWN, GENUINE, FRAUD, PRESUMED_GENUINE = range(4)

@@ -1,0 +1,99 @@
+"""Gives each row the measures of its keys' past, with one shuffle and one pass for each key.
+
+A partition is sorted by key and time, and streamed. However busy a key is, only its state is held.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import BinaryType, StructField, StructType
+
+from fraud_models.data.features.clock import read_times
+from fraud_models.data.history.measures import MEASURES
+from fraud_models.data.history.settings import OUTCOMES, History, Lookup, key_column
+
+AMOUNT = "_paid"  # as history reads it
+MEASURES_PREFIX, MEASURES_BYTES = "_measures_", 4 * len(MEASURES)
+_STEERING = ["_slot", "_asks", "_counted"]
+
+
+def measures_column(lookup: Lookup) -> str:
+    """A row's measures travel as one cell of bytes, which Spark moves far faster than that many floats."""
+    return f"{MEASURES_PREFIX}{lookup.of}_{lookup.by}"
+
+
+def unpacked(column: pa.Array) -> np.ndarray:
+    """[rows, measures]"""
+    cells = column.cast(pa.binary(MEASURES_BYTES))
+    values = np.frombuffer(
+        cells.buffers()[1] or b"", np.float32, len(cells) * len(MEASURES), cells.offset * MEASURES_BYTES
+    )
+    return values.reshape(-1, len(MEASURES))
+
+
+def log_columns(history: History) -> list[str]:
+    """What a payment needs to count in the past of others. If its outcomes are null, it does not count."""
+    return ["_time", AMOUNT, OUTCOMES, *map(key_column, range(len(history.keys)))]
+
+
+def with_hashed_keys(events: DataFrame, history: History) -> DataFrame:
+    """From the keys and the amount as the source has them."""
+
+    def computed(function: partial, column: Column | str, kind: str) -> Column:
+        def on_arrow(values: pa.Array) -> pa.Array:
+            return pa.array(function(values))
+
+        return F.arrow_udf(on_arrow, kind)(column)  # type: ignore[call-overload]
+
+    hashed = {
+        key_column(i): computed(partial(history.hasher.column, name=name), key_column(i), "long")
+        for i, name in enumerate(history.keys)
+    }
+    amount = computed(partial(history.amounts), "_amount", "double") if history.amount else F.lit(np.nan)
+    return events.withColumns(hashed | {AMOUNT: amount})
+
+
+def with_measures(
+    rows: DataFrame, history: History, lookups: Sequence[Lookup], others: DataFrame | None = None
+) -> DataFrame:
+    """`rows` and `others` have the log's columns, and together they are the log. Only `rows` are returned."""
+    log = rows.select(log_columns(history)).where(F.col(OUTCOMES).isNotNull())
+    others = others.select(log_columns(history)) if others is not None else None
+    for lookup in lookups:
+        # A row is both a question and an event, unless it asks under another key than it counts under.
+        is_own = lookup.of == lookup.by
+        counted = F.col(OUTCOMES) if is_own else F.lit(None).cast("array<long>")
+        stream = rows.withColumns(
+            {"_slot": F.col(key_column(lookup.by)), "_asks": F.lit(True), "_counted": counted}
+        )
+        for events in (each for each in (others, None if is_own else log) if each is not None):
+            steering = [F.col(key_column(lookup.of)), F.lit(False), F.col(OUTCOMES)]
+            named = (column.alias(name) for column, name in zip(steering, _STEERING, strict=True))
+            stream = stream.unionByName(events.select("_time", AMOUNT, *named), allowMissingColumns=True)
+        schema = StructType([*rows.schema.toNullable(), StructField(measures_column(lookup), BinaryType())])
+        ordered = stream.repartition("_slot").sortWithinPartitions("_slot", "_time")
+        rows = ordered.mapInArrow(partial(_measured, names=schema.names), schema)
+    return rows
+
+
+def _measured(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[pa.RecordBatch]:
+    from fraud_models.data.history.replay import Stream  # so that only jobs with history import Numba
+
+    stream = Stream()
+    for batch in filter(len, batches):
+        key, amount, asks = (
+            batch[name].to_numpy(zero_copy_only=False) for name in ("_slot", AMOUNT, "_asks")
+        )
+        measures = stream.measure(
+            key, read_times(batch["_time"], None, "_time"), amount, batch["_counted"], asks
+        )
+        cells = pa.Array.from_buffers(
+            pa.binary(MEASURES_BYTES), len(measures), [None, pa.py_buffer(measures)]
+        )
+        kept = batch.select(names[:-1])
+        kept = kept if asks.all() else kept.filter(asks)
+        yield pa.record_batch([*kept.columns, cells.cast(pa.binary())], names=names)
