@@ -105,7 +105,9 @@ def _with_read(
 ) -> DataFrame:
     """With the columns that `read` makes of each batch, which it sees under the user's `names`."""
     added = pa.record_batch(
-        read(pa.RecordBatch.from_pylist([], to_arrow_schema(rows.schema)).rename_columns(names))
+        read(
+            pa.RecordBatch.from_pylist([], to_arrow_schema(rows.schema, timezone="UTC")).rename_columns(names)
+        )
     )
 
     def read_all(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -1,6 +1,7 @@
 """One Spark for the whole suite, and one small run that many tests read."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -80,6 +81,16 @@ def finished(build, traffic, tmp_path_factory):
     train_here(plan)
     publish_report(plan)
     return plan
+
+
+@pytest.fixture
+def redis_address(tmp_path_factory):
+    from tests.history_support import redis_server
+
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    with redis_server(tmp_path_factory.mktemp("redis")) as address:
+        yield address
 
 
 @pytest.fixture(scope="session")

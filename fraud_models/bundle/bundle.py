@@ -126,7 +126,7 @@ class Bundle:
 
         counts = add_tallies(tallies(rows if isinstance(rows, Iterator) else [rows]))
         return drift.compare(
-            self.profile, self.transform.names, counts, n_alerts, self.deriving.derivation.ageing
+            self.profile, self.transform.names, counts, n_alerts, self.deriving.derivation.unsteady
         )
 
     def record_payment(self, payment: Mapping[str, Any]) -> bool:

@@ -3,7 +3,7 @@
 A change is flagged only if it is both beyond chance and large: with enough rows, every change is beyond chance.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -51,9 +51,13 @@ class Drift:
 
 
 def compare(
-    profile: Profile, names: list[str], counts: list[list[int]], n_alerts: int, ageing: Collection[str] = ()
+    profile: Profile,
+    names: list[str],
+    counts: list[list[int]],
+    n_alerts: int,
+    limited: Mapping[str, Collection[str]] = {},
 ) -> Drift:
-    """The `ageing` features are not compared, since they move even if the traffic does not."""
+    """Of a feature in `limited`, only the listed kinds of change are looked for."""
     n_rows = sum(counts[0]) if counts else 0
     if not n_rows:
         return Drift(0, [])
@@ -64,14 +68,14 @@ def compare(
     flagged = large and _rates_differ(n_before, profile.n_valid, n_alerts, n_rows, chance)
     changes = [Change("alert rate", None, expected, observed, flagged)]
     for name, before, now in zip(names, profile.counts, counts, strict=True):
-        if name in ageing:
-            continue
         changes.append(_share("missing", name, before, now, chance))
         if before[OTHER_CODE] or now[OTHER_CODE]:
             changes.append(_share("unseen", name, before, now, chance))
         if any(before[FIRST_CODE:]) and any(now[FIRST_CODE:]):
             changes.append(_shift(name, np.array(before[FIRST_CODE:]), np.array(now[FIRST_CODE:]), chance))
-    return Drift(n_rows, changes)
+    return Drift(
+        n_rows, [each for each in changes if each.kind in limited.get(each.feature or "", [each.kind])]
+    )
 
 
 def _share(

@@ -37,13 +37,20 @@ def setup(
 
 @app.command()
 def demo(
-    workdir: Annotated[str, Option(help="Where the traffic and the results go.")] = "runs/demo",
+    raw_log: Annotated[bool, Option("--raw-log", help="Go from a raw log to live scores instead.")] = False,
+    workdir: Annotated[
+        str | None, Option(help="Where the traffic and the results go.  [default: runs/demo]")
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
     """Run the main job on simulated traffic."""
-    from fraud_models.cli.demo import write_demo
+    from fraud_models.cli.demo import score_live, write_demo, write_log_demo
 
-    run(write_demo(workdir), overrides)
+    if raw_log:
+        run(write_log_demo(workdir := workdir or "runs/demo-log"), overrides)
+        score_live(workdir)
+    else:
+        run(write_demo(workdir or "runs/demo"), overrides)
 
 
 @app.command()

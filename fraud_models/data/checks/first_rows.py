@@ -82,6 +82,8 @@ def idle_columns(rows: pa.RecordBatch, features: list[str], data: Data, *, typed
     for name in features:
         kind = kind_of(rows[name], notation, typed=typed)
         declared = name in data.categorical + data.numerical
+        if data.history and (kind == "time" or name in data.history):
+            continue
         if kind == "nested":
             reason = "Not a feature, being neither a number nor a category"
         elif kind == "time" and not declared:

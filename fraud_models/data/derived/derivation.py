@@ -13,7 +13,7 @@ from fraud_models.data.derived.times import CALENDAR, calendar, distance_name
 from fraud_models.data.features.clock import DAY, read_times
 from fraud_models.data.features.hashing import Hasher
 from fraud_models.data.features.parsing import Notation, is_text
-from fraud_models.data.history.measures import AGEING
+from fraud_models.data.history.measures import STEADY
 from fraud_models.data.history.settings import History, Lookup
 from fraud_models.data.history.span import Span
 
@@ -68,11 +68,16 @@ class Derivation:
         return {name for names in self.groups.values() for name in names}
 
     @property
-    def ageing(self) -> set[str]:
-        """Those whose distribution moves with the calendar or with the log's length, whatever the traffic does."""
-        of_history = {name for lookup in self.lookups(self.names) for name in self._names_of(lookup)}
-        ageing = {name for name in of_history if any(words in name for words in AGEING)}
-        return ageing | set(CALENDAR) | set(self.tallying.names if self.tallying else ())
+    def unsteady(self) -> dict[str, tuple[str, ...]]:
+        """The features that change even if traffic does not, each with what a check for drift may still compare."""
+        found: dict[str, tuple[str, ...]] = dict.fromkeys(self.names - {*map(distance_name, self.times)}, ())
+        # A wide column's vocabulary fits the rows that it was taken from better than any others.
+        found |= {group[0]: ("missing",) for group in (self.tallying.groups if self.tallying else ())}
+        if history := self.history:
+            steady = {name.format(key=history.described(each)) for name in STEADY for each in history.lookups}
+            found = {name: kinds for name, kinds in found.items() if name not in steady}
+            found |= dict.fromkeys(history.keys, ("missing",))
+        return found
 
     def lookups(self, used: Collection[str]) -> list[Lookup]:
         """Those that these features need."""

@@ -14,6 +14,7 @@ from fraud_models.evaluation.metrics.ranking import average_precision
 ROWS_OF_A_CLASS = 20_000
 MIN_FRAUDS = 30  # with fewer on either side, the usual choice stands
 MIN_GAIN = 0.01  # of AP, as a share, for a change from the usual choice
+_CHANCE_GAIN = 0.5  # divided by the root of the number of frauds, a gain that may well be chance
 _MAX_TRIED = 24  # groups
 _N_TREES = 100
 _SETTINGS = {
@@ -70,7 +71,7 @@ def declined_features(
             matrices[0][:, kept], fitted.label, weight=fitted.weight, categorical_feature=categorical
         )
         margins = lgb.train(_SETTINGS | {"seed": seed}, rows, _N_TREES).predict(matrices[1][:, kept])
-        handicap = (1 + MIN_GAIN) ** len(left_out ^ usual)
+        handicap = (1 + max(MIN_GAIN, _CHANCE_GAIN / valid.label.sum() ** 0.5)) ** len(left_out ^ usual)
         return average_precision(judged.label, np.asarray(margins), judged.weight) / handicap
 
     best = max(usual, frozenset(groups) - usual, key=merit)

@@ -15,8 +15,8 @@ MEASURES = {
     "days since the last known fraud with {key}": "labels",
     "last known label with {key}": "labels",
 }
-# These go on changing as a log grows longer, even if its traffic stays the same.
-AGEING = ("last week", "last month", "last year", "first payment", "last known fraud")
+# Only these stay the same while traffic does. The others move with the log's length, or with each wave of fraud.
+STEADY = [name for name, needs in MEASURES.items() if needs != "labels" and name.endswith(("hour", "day"))]
 
 # An outcome is one integer, 4 * its time + its kind. Sorting them puts fraud last among those of one moment.
 UNKNOWN, GENUINE, FRAUD, PRESUMED_GENUINE = range(4)

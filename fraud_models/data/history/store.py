@@ -23,7 +23,9 @@ from fraud_models.errors import InputError, StoreError
 from fraud_models.storage.sorted_sets import Edits, Entry, Read, SortedSets, open_sets
 
 FORMAT = 1
-TIMELESS = -(2**60)  # the time of a state or of a record, before that of any outcome
+TIMELESS = (
+    1 - 2**53
+)  # the time of a state or a record: before any outcome, and exact as the float that Redis keeps
 OUTCOME = struct.Struct("<4dq")  # an outcome event without its slot, and the identity of its payment
 _EMPTY = counters.EMPTY_STATE.tobytes()
 _NAMES_AT_ONCE = 500
