@@ -38,5 +38,6 @@ bench: setup
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.ray_throughput
 	$(BIN)/python -m benchmarks.scoring
+	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.scale

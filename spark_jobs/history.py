@@ -18,7 +18,6 @@ from fraud_models.data.history.settings import OUTCOMES, History, Lookup, key_co
 
 AMOUNT = "_paid"  # as history reads it
 MEASURES_PREFIX, MEASURES_BYTES = "_measures_", 4 * len(MEASURES)
-_STEERING = ["_slot", "_asks", "_counted"]
 
 
 def measures_column(lookup: Lookup) -> str:
@@ -66,14 +65,13 @@ def with_measures(
     for lookup in lookups:
         # A row is both a question and an event, unless it asks under another key than it counts under.
         is_own = lookup.of == lookup.by
-        counted = F.col(OUTCOMES) if is_own else F.lit(None).cast("array<long>")
         stream = rows.withColumns(
-            {"_slot": F.col(key_column(lookup.by)), "_asks": F.lit(True), "_counted": counted}
+            {"_slot": F.col(key_column(lookup.by)), "_asks": F.lit(True), "_counts": F.lit(is_own)}
         )
         for events in (each for each in (others, None if is_own else log) if each is not None):
-            steering = [F.col(key_column(lookup.of)), F.lit(False), F.col(OUTCOMES)]
-            named = (column.alias(name) for column, name in zip(steering, _STEERING, strict=True))
-            stream = stream.unionByName(events.select("_time", AMOUNT, *named), allowMissingColumns=True)
+            steering = {"_slot": F.col(key_column(lookup.of)), "_asks": F.lit(False), "_counts": F.lit(True)}
+            counted = events.withColumns(steering).select("_time", AMOUNT, OUTCOMES, *steering)
+            stream = stream.unionByName(counted, allowMissingColumns=True)
         schema = StructType([*rows.schema.toNullable(), StructField(measures_column(lookup), BinaryType())])
         ordered = stream.repartition("_slot").sortWithinPartitions("_slot", "_time")
         rows = ordered.mapInArrow(partial(_measured, names=schema.names), schema)
@@ -85,12 +83,12 @@ def _measured(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[p
 
     stream = Stream()
     for batch in filter(len, batches):
-        key, amount, asks = (
-            batch[name].to_numpy(zero_copy_only=False) for name in ("_slot", AMOUNT, "_asks")
+        key, amount, asks, counts = (
+            batch[name].to_numpy(False) for name in ("_slot", AMOUNT, "_asks", "_counts")
         )
-        measures = stream.measure(
-            key, read_times(batch["_time"], None, "_time"), amount, batch["_counted"], asks
-        )
+        counts = counts & batch[OUTCOMES].is_valid().to_numpy(False)
+        time = read_times(batch["_time"], None, "_time")
+        measures = stream.measure(key, time, amount, batch[OUTCOMES], asks=asks, counts=counts)
         cells = pa.Array.from_buffers(
             pa.binary(MEASURES_BYTES), len(measures), [None, pa.py_buffer(measures)]
         )

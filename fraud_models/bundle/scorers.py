@@ -4,9 +4,13 @@ A runtime only ever gets one thread, and `Model` spreads rows over its own. Ligh
 a global, so calls that asked for different counts could not safely overlap.
 """
 
+import ctypes
 import os
+import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import PurePath
 from typing import Any, Protocol
 
@@ -28,11 +32,43 @@ class TreeScorer:
     def __init__(self, content: bytes) -> None:
         import lightgbm
 
-        self._booster = lightgbm.Booster(model_str=content.decode())
+        self._booster, self._local = lightgbm.Booster(model_str=content.decode()), threading.local()
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        if len(numbers) == 1:
+            if not hasattr(self._local, "one_row"):
+                self._local.one_row = _OneRow(self._booster)
+            return self._local.one_row(numbers[0], categories[0])
         matrix = np.ascontiguousarray(feature_matrix(numbers, categories))
         return np.asarray(self._booster.predict(matrix, raw_score=True, num_threads=1))
+
+
+class _OneRow:
+    """LightGBM's C call for a single row, which its Python package does not offer. It is prepared for one thread."""
+
+    _RAW_SCORE, _FLOAT32 = 1, 0
+
+    def __init__(self, booster: Any) -> None:
+        from lightgbm.basic import _LIB, _safe_call
+
+        self._row, self._margin = np.empty(booster.num_feature(), np.float32), np.empty(1)
+        prepared, kinds = ctypes.c_void_p(), (self._RAW_SCORE, 0, -1, self._FLOAT32)
+        _safe_call(
+            _LIB.LGBM_BoosterPredictForMatSingleRowFastInit(
+                booster._handle, *kinds, len(self._row), b"num_threads=1", ctypes.byref(prepared)
+            )
+        )
+        weakref.finalize(self, lambda _: _LIB.LGBM_FastConfigFree(prepared), booster)
+        row, margin = (ctypes.c_void_p(each.ctypes.data) for each in (self._row, self._margin))
+        self._predict = partial(
+            _LIB.LGBM_BoosterPredictForMatSingleRowFast, prepared, row, ctypes.byref(ctypes.c_int64()), margin
+        )
+        self._check = _safe_call
+
+    def __call__(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        self._row[: len(numbers)], self._row[len(numbers) :] = numbers, categories
+        self._check(self._predict())
+        return self._margin.copy()
 
 
 class NetworkScorer:

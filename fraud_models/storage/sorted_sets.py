@@ -19,7 +19,21 @@ from fraud_models.storage.location import Location
 
 PASSWORD_VARIABLE = "TABFRAUD_STORE_PASSWORD"
 FOREVER = 2**62
+TIMELESS = (
+    1 - 2**53
+)  # before any time, and exact as the float that Redis keeps. A set has at most one such entry
 _WAIT_FOR_WRITER, _WAIT_FOR_SERVER = 60, 5  # seconds
+
+# A timeless entry's value is no part of its key, so that it can be overwritten where it lies.
+_CREATE = """PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS entries
+    (name TEXT, time INTEGER, timed BLOB, timeless BLOB, PRIMARY KEY (name, time, timed)) WITHOUT ROWID"""
+_SETTINGS = """PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 5000;
+    PRAGMA mmap_size = 2000000000; PRAGMA cache_size = -20000"""
+_TIMED = f"iif(?2 = {TIMELESS}, '', ?3)"
+_SELECT = "SELECT name, time, coalesce(timeless, timed) FROM entries"
+_DELETE = f"DELETE FROM entries WHERE name = ?1 AND time = ?2 AND timed = {_TIMED}"
+_INSERT = f"""INSERT INTO entries VALUES (?1, ?2, {_TIMED}, iif(?2 = {TIMELESS}, ?3, NULL))
+    ON CONFLICT DO UPDATE SET timeless = excluded.timeless"""
 
 Entry = tuple[str, int, bytes]  # a set's name, a time, and a value that is unique in the set
 Read = Callable[[Sequence[str], int], list[Entry]]
@@ -81,10 +95,7 @@ class File:
             file = File(Location(path))
             try:
                 with file._connected() as database:
-                    database.executescript(
-                        "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS entries "
-                        "(name TEXT, time INTEGER, value BLOB, PRIMARY KEY (name, time, value)) WITHOUT ROWID"
-                    )
+                    database.executescript(_CREATE)
                 yield file
                 with file._connected() as database:
                     if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
@@ -95,24 +106,28 @@ class File:
                 location.write(path.read_bytes())
 
     def read(self, names: Sequence[str], before: int) -> list[Entry]:
-        query = f"SELECT * FROM entries WHERE name IN ({'?,' * (len(names) - 1)}?) AND time < ?"
+        query = f"{_SELECT} WHERE name IN ({'?,' * (len(names) - 1)}?) AND time < ?"
         try:
             return self._database().execute(query, (*names, before)).fetchall()
         except sqlite3.Error as error:
             raise self._unusable(error) from None
 
     def change(self, plan: Callable[[Read], Edits]) -> None:
-        with self._connected() as database:
-            database.execute("BEGIN IMMEDIATE")
-            edits = plan(self.read)
-            database.executemany(
-                "DELETE FROM entries WHERE name = ? AND time = ? AND value = ?", edits.removed
-            )
-            database.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?, ?)", edits.added)
+        try:
+            with self._database() as database:
+                database.execute("BEGIN IMMEDIATE")
+                edits = plan(self.read)
+                overwritten = {entry[:2] for entry in edits.added if entry[1] == TIMELESS}
+                database.executemany(
+                    _DELETE, [entry for entry in edits.removed if entry[:2] not in overwritten]
+                )
+                database.executemany(_INSERT, edits.added)
+        except sqlite3.Error as error:
+            raise self._unusable(error) from None
 
     def drop(self, prefix: str) -> None:
         """In steps, so that no writer waits long."""
-        query = "SELECT * FROM entries WHERE name >= ? AND name < ? LIMIT 10000"
+        query = f"{_SELECT} WHERE name >= ? AND name < ? LIMIT 10000"
         while True:
             with self._connected() as database:
                 found = database.execute(query, (prefix, prefix + "~")).fetchall()
@@ -151,7 +166,7 @@ class File:
             has_log = path.with_name(f"{path.name}-wal").exists()
             address = f"{path.as_uri()}?{'mode=rw' if writable or has_log else 'immutable=1'}"
             local.database = sqlite3.connect(address, _WAIT_FOR_WRITER, isolation_level=None, uri=True)
-            local.database.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
+            local.database.executescript(_SETTINGS)
             local.process = os.getpid()
         return local.database
 

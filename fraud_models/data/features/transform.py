@@ -156,7 +156,7 @@ class FeatureTransform:
     def apply_row(self, row: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """What `apply` gives for one row. Only values that need parsing go through Arrow."""
         try:
-            plain = self.row_numbers(row, [feature.name for feature in self.numerical])
+            plain = self.row_numbers(row, self._number_names)
             values = [row[feature.name] for feature in self.categorical]
         except KeyError:
             require_columns(self.names, row)
@@ -179,7 +179,15 @@ class FeatureTransform:
 
     def row_numbers(self, row: Mapping[str, Any], names: Sequence[str]) -> np.ndarray:
         """Raw values as float64, NaN where missing."""
-        return self.notation.without_stand_ins(np.array([self._number(row[n], n) for n in names], np.float64))
+        number, worded = self._number, self._worded
+        values = [
+            v if type(v := row[name]) is float and name not in worded else number(v, name) for name in names
+        ]
+        return self.notation.without_stand_ins(np.array(values, np.float64))
+
+    @cached_property
+    def _number_names(self) -> list[str]:
+        return [feature.name for feature in self.numerical]
 
     def _codes(self, feature: Categorical, column: pa.Array) -> np.ndarray:
         """Parses each distinct value once."""

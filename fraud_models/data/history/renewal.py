@@ -18,8 +18,8 @@ from fraud_models.data.history import counters
 from fraud_models.data.history.replay import coded_lists
 from fraud_models.data.history.settings import History, Payments
 from fraud_models.data.history.span import Span
-from fraud_models.data.history.store import FORMAT, OUTCOME, TIMELESS, Header, Names, Record, Store, encoded
-from fraud_models.storage.sorted_sets import FOREVER, Edits, Entry, Read, add_all
+from fraud_models.data.history.store import FORMAT, OUTCOME, Header, Names, Record, Store, encoded
+from fraud_models.storage.sorted_sets import FOREVER, TIMELESS, Edits, Entry, Read, add_all
 
 _USUAL_DELAY = 30 * DAY  # of outcomes that have times of their own, unless a delay is stated
 _ENTRIES_AT_ONCE, _NAMES_AT_ONCE = 10_000, 500
@@ -111,8 +111,7 @@ def _entries(
                 n_seen[identity] += 1
         for row, *outcome in arriving[~is_due].tolist():
             value = OUTCOME.pack(*outcome, identities[int(row)])
-            known = ((i, key) for i, key in enumerate(keys[int(row)].tolist()) if key != NO_HASH)
-            entries += [(names.key(i, key), int(outcome[0]), value) for i, key in known]
+            entries += [(name, int(outcome[0]), value) for name in names.keys(keys[int(row)].tolist())]
         yield entries
     for position, (distinct, of_key) in enumerate(zip(values, states, strict=True)):
         for start in range(0, len(distinct), _ENTRIES_AT_ONCE):

@@ -27,26 +27,33 @@ class Stream:
         self._state, self._waiting = counters.EMPTY_STATE, counters.NO_OUTCOMES
 
     def measure(
-        self, key: np.ndarray, time: np.ndarray, amount: np.ndarray, outcomes: pa.Array, is_query: np.ndarray
+        self,
+        key: np.ndarray,
+        time: np.ndarray,
+        amount: np.ndarray,
+        outcomes: pa.Array,
+        *,
+        asks: np.ndarray,
+        counts: np.ndarray,
     ) -> np.ndarray:
-        """[queries, measures]. A row whose outcomes are null is no payment of the log, and only asks."""
+        """The measures of each row that `asks`, from the earlier ones that are marked as payments by `counts`."""
         slots = np.append(0, np.cumsum(key[1:] != key[:-1]))
         states, continued = counters.empty_states(slots[-1] + 1), key[0] == self._key
         if continued:
             states[0] = self._state
         events = np.column_stack([slots, time, amount])
-        counted = outcomes.is_valid().to_numpy(zero_copy_only=False) & (key != NO_HASH)
+        counted = counts & (key != NO_HASH)
         payments = events[counted]
         arriving = counters.outcome_events(payments, *coded_lists(outcomes.filter(counted)))
         arriving = np.concatenate([self._waiting, arriving]) if continued else arriving
         arriving = arriving[counters.in_order(arriving)]
-        measures, n_paid, n_arrived = counters.replay(states, payments, arriving, events[is_query])
+        measures, n_paid, n_arrived = counters.replay(states, payments, arriving, events[asks])
 
         rest = arriving[n_arrived:][arriving[n_arrived:, 0] == slots[-1]]
         counters.add(states, payments[n_paid:], rest[rest[:, 1] < time[-1]])
         self._key, self._state, self._waiting = key[-1], states[-1], rest[rest[:, 1] >= time[-1]]
         self._waiting[:, 0] = 0
-        measures[key[is_query] == NO_HASH] = np.nan
+        measures[key[asks] == NO_HASH] = np.nan
         return measures
 
 

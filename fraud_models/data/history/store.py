@@ -7,7 +7,6 @@ has a set of its own, by which it is recognised if it comes again. docs/history.
 import json
 import struct
 import time as clock
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,17 +19,16 @@ from fraud_models.data.history.measures import PRESUMED_GENUINE
 from fraud_models.data.history.settings import History, Lookup, Payments
 from fraud_models.data.history.span import warn
 from fraud_models.errors import InputError, StoreError
-from fraud_models.storage.sorted_sets import Edits, Entry, Read, SortedSets, open_sets
+from fraud_models.storage.sorted_sets import TIMELESS, Edits, Entry, Read, SortedSets, open_sets
 
 FORMAT = 1
-TIMELESS = (
-    1 - 2**53
-)  # the time of a state or a record: before any outcome, and exact as the float that Redis keeps
 OUTCOME = struct.Struct("<4dq")  # an outcome event without its slot, and the identity of its payment
 _EMPTY = counters.EMPTY_STATE.tobytes()
 _NAMES_AT_ONCE = 500
 _CLOCK_STEP = 60 * SECOND
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
+Query = tuple[int, float, float]
 Outcome = tuple[float, float, float, float]
 
 
@@ -58,11 +56,13 @@ class Record(NamedTuple):
     told: Sequence[int] = ()  # coded, from `record_outcome`
 
     def merged(self, other: "Record") -> "Record":
+        if self.time is None and not self.told:
+            return other
         return (other if self.time is None else self)._replace(told=sorted({*self.told, *other.told}))
 
 
 def encoded(value: Header | Record) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    return _to_json(value).encode()
 
 
 class Names:
@@ -76,6 +76,9 @@ class Names:
     def key(self, position: int, value: int) -> str:
         return f"{self.prefix}{position}:{value:x}"
 
+    def keys(self, values: Sequence[int]) -> list[str]:
+        return [self.key(position, value) for position, value in enumerate(values) if value != NO_HASH]
+
     def payment(self, identity: int) -> str:
         return f"{self.prefix}p:{identity:x}"
 
@@ -88,6 +91,7 @@ class Store:
     def __init__(self, history: History, address: str, sets: SortedSets | None = None) -> None:
         self.history, self.address, self.sets = history, address, sets or open_sets(address)
         self._sides = Names(history, 0), Names(history, 1)
+        self._allowed_lag = DAY if history.known_at or history.delay is None else min(history.delay, DAY)
         self._last: tuple[bytes, Header | None] = b"", None
 
     def __reduce__(self) -> tuple[type, tuple[History, str]]:
@@ -106,15 +110,21 @@ class Store:
         ]
         earliest, latest = min(payments.time), max(payments.time)
         header, states, waiting = self._read_keys(list(slots), int(latest))
-        order = counters.in_order(queries := np.array(asked))
-        self._require_later(header, earliest, states, queries)
+        queries = np.array(asked)
+        self._require_later(header, earliest, states, asked)
         if latest > header.latest + header.stale_after:
             warn(
                 f"The history store is stale: its latest payment is of {shown(header.latest)}, long before the "
                 "rows that are scored. Record each payment, or score with a history table."
             )
-        measures = np.empty((len(asked), counters.N_MEASURES), np.float32)
-        measures[order] = counters.replay(states, counters.NO_PAYMENTS, waiting, queries[order])[0]
+        if len(asked) == len(lookups):  # one payment's are in order already
+            measures = counters.replay(states, counters.NO_PAYMENTS, waiting, queries)[0]
+        else:
+            order, measures = (
+                counters.in_order(queries),
+                np.empty((len(asked), counters.N_MEASURES), np.float32),
+            )
+            measures[order] = counters.replay(states, counters.NO_PAYMENTS, waiting, queries[order])[0]
         if missing := [slot for (_, value), slot in slots.items() if value == NO_HASH]:
             measures[np.isin(queries[:, 0], missing)] = np.nan
         return measures.reshape(-1, len(lookups), counters.N_MEASURES)
@@ -154,14 +164,16 @@ class Store:
 
     def _edits(self, read: Read, identity: int, given: Record, into: Header | None) -> tuple[Edits, bool]:
         names = self._sides[(into or self._last[1] or self.header()).side]
-        found = read([names.header, own := names.payment(identity)], TIMELESS + 1)
+        # Most calls bring a new payment, so its keys are read at once.
+        own, keys = names.payment(identity), names.keys(given.keys)
+        found = read([names.header, own, *keys], TIMELESS + 1 if given.time is None else int(given.time))
         header = into or self._header_among(found, names)
         stored = [entry for entry in found if entry[0] == own]
         old = Record(*json.loads(stored[0][2])) if stored else Record()
         new, is_new = old.merged(given), old.time is None
         if new.time is None:
             return Edits(stored, [(own, TIMELESS, encoded(new)), (names.journal, 0, own.encode())]), False
-        before, after = Counter(self.outcomes_of(old)), Counter(self.outcomes_of(new))
+        before, after = self.outcomes_of(old), self.outcomes_of(new)
         # With a time of its own, an outcome that changes nothing now may matter once an earlier one is told.
         same = not is_new and (new == old if self.history.known_at else before == after)
         if same or (is_new and new.time < header.remembers_from):
@@ -169,14 +181,16 @@ class Store:
 
         edits = Edits(stored, [(own, TIMELESS, encoded(new))])
         if not old.told and (is_new or new.told):
-            edits.added.append((names.journal, 0, own.encode()))
+            edits.added.append((names.journal, int(new.time), own.encode()))
         if new.time > header.latest + _CLOCK_STEP and not into:
             edits.removed.append((names.header, TIMELESS, encoded(header)))
             edits.added.append((names.header, TIMELESS, encoded(header._replace(latest=new.time))))
-        keys = [names.key(position, value) for position, value in enumerate(new.keys) if value != NO_HASH]
+        if not is_new and (keys := names.keys(new.keys)):
+            found = read(keys, TIMELESS + 1)
         if keys:
-            entries = read(keys, int(new.time) if is_new else TIMELESS + 1)
-            changes = [(each, -1) for each in before - after] + [(each, 1) for each in after - before]
+            entries = [entry for entry in found if entry[0] in keys]
+            changes = [(each, -1) for each in before if each not in after]
+            changes += [(each, 1) for each in after if each not in before]
             _count(edits, keys, entries, new if is_new else None, changes, identity, header.until)
         return edits, is_new or before != after
 
@@ -211,17 +225,15 @@ class Store:
             raise _Moved
         return header
 
-    def _require_later(
-        self, header: Header, earliest: float, states: np.ndarray, queries: np.ndarray
-    ) -> None:
+    def _require_later(self, header: Header, earliest: float, states: np.ndarray, asked: list[Query]) -> None:
         """A row may lag a little behind its keys, but never so far that its own label could be among theirs."""
-        history, until = self.history, header.until
+        until = header.until
         if earliest >= until:
-            allowed = min(DAY, DAY if history.known_at or history.delay is None else history.delay)
-            ahead = states[queries[:, 0].astype(np.intp), counters.LAST_PAID]
-            if (lag := ahead - queries[:, 1]).max() <= allowed:
+            paid = states[:, counters.LAST_PAID].tolist()
+            late = [(time, paid[slot]) for slot, time, _ in asked if paid[slot] - time > self._allowed_lag]
+            if not late:
                 return
-            earliest, until = queries[lag.argmax(), 1], ahead[lag.argmax()]
+            earliest, until = late[0]
         raise InputError(
             f"A row of {shown(earliest)} is older than the history store, which has the payments and labels up to "
             f"{shown(until)}. Score such rows with a history table: `--history TABLE`, or `history=` in Python."

@@ -61,7 +61,14 @@ def test_a_stream_gives_the_same_however_it_is_cut(n_rows):
     codes = [[code] * int(code != NO_OUTCOME) for code in history.own_outcomes(batch(log), time)]
     order, asks = np.lexsort((time, keys[:, 0])), np.arange(len(log)) % 3 > 0
     found = [
-        stream.measure(keys[rows, 0], time[rows], amount[rows], pa.array(codes).take(rows), asks[rows])
+        stream.measure(
+            keys[rows, 0],
+            time[rows],
+            amount[rows],
+            pa.array(codes).take(rows),
+            asks=asks[rows],
+            counts=rows >= 0,
+        )
         for rows in np.split(order, range(n_rows, len(log), n_rows))
     ]
     assert_close(np.concatenate(found), from_table(history, log, outcomes, log)[order[asks[order]], 0])
