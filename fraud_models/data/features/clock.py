@@ -43,6 +43,14 @@ def strptime_pattern(time_format: str) -> str | None:
     return "".join(parts)
 
 
+def check_time_format(time_format: str | None) -> None:
+    if time_format and time_format not in SECONDS_PER_UNIT and not strptime_pattern(time_format):
+        raise InputError(
+            f"A model with data.history reads times when it scores, and cannot read data.time_format {time_format!r} "
+            "there. Save the times as ISO or as timestamps, or remove data.history."
+        )
+
+
 def read_time(value: Any, time_format: str | None, name: str) -> float:
     """NaN if it is missing. A time without a zone is in UTC, and ISO is read whatever the pattern."""
     if isinstance(value, np.datetime64):

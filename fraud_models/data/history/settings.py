@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from fraud_models.config import spelling
 from fraud_models.config.schema import Data
-from fraud_models.data.features.clock import SECOND, read_time, read_times
+from fraud_models.data.features.clock import SECOND, check_time_format, read_time, read_times
 from fraud_models.data.features.fit import notation_of
 from fraud_models.data.features.hashing import Hasher
 from fraud_models.data.features.parsing import Notation
@@ -82,6 +82,7 @@ class History:
     def of(data: Data, workdir: str, salt: int | None = None) -> "History | None":
         if not (data.history and data.time):
             return None
+        check_time_format(data.time_format)
         flags = {
             data.blocked: data.decision_values(),
             data.blocked and data.control_group: spelling.FLAG_VALUES,
