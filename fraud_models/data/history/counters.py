@@ -10,12 +10,16 @@ A slot is a row of `states`. An outcome adds its counts as they stand at `time`,
 A correction is therefore two outcomes: one takes back the earlier label, and one adds the new.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 from numba import njit
 
 from fraud_models.data.features.clock import DAY
 from fraud_models.data.history.measures import HALF_LIVES, MEASURES, PRESUMED_GENUINE
 
+F = TypeVar("F", bound=Callable)
 _RATES = tuple(1 / half_life for half_life in HALF_LIVES.values())
 _N = len(_RATES)
 _NEGLIGIBLE = 1e-6  # a smaller count is zero, or rounding would decide what a correction leaves
@@ -30,7 +34,14 @@ N_MEASURES = len(MEASURES)
 NO_PAYMENTS, NO_OUTCOMES = np.empty((0, 3)), np.empty((0, 5))
 
 
-@njit(cache=True)
+def _compiled(function: F) -> F:
+    try:
+        return njit(function, cache=True)
+    except RuntimeError:  # no folder may be written, as in a read-only container
+        return njit(function)
+
+
+@_compiled
 def _add_payment(state: np.ndarray, time: float, amount: float) -> None:
     priced = 1.0 if np.isfinite(amount) else 0.0
     amount = abs(amount) if priced else 0.0
@@ -56,7 +67,7 @@ def _add_payment(state: np.ndarray, time: float, amount: float) -> None:
     state[_TIED_AMOUNT] += amount
 
 
-@njit(cache=True)
+@_compiled
 def _add_outcome(state: np.ndarray, time: float, since: float, n_known: float, n_frauds: float) -> None:
     now = max(state[_LAST_KNOWN], time)
     for i in range(_N):
@@ -73,12 +84,12 @@ def _add_outcome(state: np.ndarray, time: float, since: float, n_known: float, n
         state[_LAST_FRAUD] = max(state[_LAST_FRAUD], time)
 
 
-@njit(cache=True)
+@_compiled
 def _days(micros: float) -> float:
     return micros / DAY if 0 <= micros < np.inf else np.nan
 
 
-@njit(cache=True)
+@_compiled
 def _read(state: np.ndarray, time: float, amount: float, features: np.ndarray) -> None:
     """MEASURES, in their order. A payment that is older than the state is read as of the state's own time."""
     now = max(time, state[LAST_PAID], state[_LAST_KNOWN])
@@ -103,7 +114,7 @@ def _read(state: np.ndarray, time: float, amount: float, features: np.ndarray) -
     features[4 * _N + 3] = state[_LATEST_FRAUDS] / latest if latest > 0 else np.nan
 
 
-@njit(cache=True)
+@_compiled
 def add(states: np.ndarray, payments: np.ndarray, outcomes: np.ndarray) -> None:
     """The events may come in any order."""
     for p in range(len(payments)):
@@ -114,7 +125,7 @@ def add(states: np.ndarray, payments: np.ndarray, outcomes: np.ndarray) -> None:
         )
 
 
-@njit(cache=True)
+@_compiled
 def replay(
     states: np.ndarray, payments: np.ndarray, outcomes: np.ndarray, queries: np.ndarray
 ) -> tuple[np.ndarray, int, int]:
@@ -137,7 +148,7 @@ def replay(
     return features, p, o
 
 
-@njit(cache=True)
+@_compiled
 def outcome_events(payments: np.ndarray, offsets: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """What each payment's coded outcomes, which are sorted, change in what is known. None counts before its payment."""
     events, n_events = np.empty((2 * (offsets[-1] - offsets[0]), 5)), 0
@@ -169,3 +180,10 @@ def in_order(events: np.ndarray) -> np.ndarray:
 
 def empty_states(n_slots: int) -> np.ndarray:
     return np.tile(EMPTY_STATE, (n_slots, 1))
+
+
+def compile_now() -> None:
+    """So that the first live payment does not wait for it."""
+    add(states := empty_states(1), NO_PAYMENTS, NO_OUTCOMES)
+    replay(states, NO_PAYMENTS, NO_OUTCOMES, NO_PAYMENTS)
+    outcome_events(NO_PAYMENTS, np.zeros(1, np.int64), np.zeros(0, np.int64))

@@ -93,6 +93,7 @@ class Store:
         self._sides = Names(history, 0), Names(history, 1)
         self._allowed_lag = DAY if history.known_at or history.delay is None else min(history.delay, DAY)
         self._last: tuple[bytes, Header | None] = b"", None
+        counters.compile_now()
 
     def __reduce__(self) -> tuple[type, tuple[History, str]]:
         return Store, (self.history, self.address)

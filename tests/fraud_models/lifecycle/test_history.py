@@ -8,22 +8,25 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
+from benchmarks.in_process import InProcess
 from fraud_models import HistoryWarning, InputError, StoreError, load_bundle
 from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.past import open_past
+from fraud_models.data.batch import Batch
 from fraud_models.data.sources.source import Source
 from fraud_models.data.tables.rows import Rows, batches, read_columns
 from fraud_models.data.tables.tables import Tables
+from fraud_models.lifecycle.days import Days
 from fraud_models.lifecycle.refit import Candidate
 from fraud_models.simulator.payment_log import payment_log
-from fraud_models.storage.layout import DAILY
+from fraud_models.storage.layout import BACKTEST, DAILY
 from fraud_models.storage.location import Location
 from spark_jobs.score import score
-from tests.daily_support import day, pipeline
+from tests.daily_support import SETTINGS, backtest_scores, day, pipeline
 from tests.history_support import assert_close, batch, everything_in
-from tests.support import tabfraud
+from tests.support import configure, tabfraud
 
 DATA = {"history": ["card", "merchant"], "amount": "amount", "entity": "card", "exclude": ["true_fraud"]}
 
@@ -189,3 +192,45 @@ def test_a_key_that_is_filled_only_for_frauds_stops_the_run_even_if_it_is_no_fea
     data = {"history": ["analyst"], "exclude": ["true_fraud", "analyst", "device"]}
     with pytest.raises(InputError, match=r"Whether 'analyst' is empty.*data.history"):
         opened(spark, tmp_path, rows, data, {"refit": False}).run(["prepare"])
+
+
+def test_a_backtest_learns_from_history_and_later_days_change_none_of_its_scores(spark, tmp_path):
+    scores = []
+    for last in (22, 24):
+        (folder := tmp_path / str(last)).mkdir()
+        daily = opened(spark, folder, ROWS[last >= DAYS], start=str(day(20)), strategies=["history-lgbm"])
+        daily.backtest()
+        scores.append(backtest_scores(daily.config, "history-lgbm"))
+    pd.testing.assert_frame_equal(scores[0], scores[1].loc[scores[0].index])
+    assert (
+        "fraud rate with this merchant in about the last day"
+        in Days.open(daily.config, BACKTEST).first_transform.names
+    )
+
+
+def test_without_a_time_wide_columns_are_encoded_out_of_fold_and_the_bundle_needs_no_history(spark, tmp_path):
+    rows = ROWS[["txn", "device", "true_fraud"]].assign(
+        noise=ROWS.device.sample(frac=1, random_state=0).to_numpy()
+    )
+    rows.to_parquet(tmp_path / "traffic.parquet")
+    config = configure(tmp_path, {"label": "true_fraud", "id": "txn"}, **SETTINGS, refit=False)
+    run = InProcess(str(tmp_path / "run.yaml"), (), config, spark=spark)
+    run.run()
+    bundle, tables = model(tmp_path), Tables.open(config)
+    assert "fraud rate with this device" in bundle.transform.names
+    assert (bundle.columns, bundle.record_payment({})) == (["device", "noise"], False)
+    tested = rows.set_index("txn").loc[read_columns(tables, Rows("all", "test"), ["id"])["id"].to_pylist()]
+    stored = Batch.concatenate(list(batches(tables, Rows("all", "test"))))
+    expected = bundle.calibration(bundle.model.margins(stored.numbers, stored.categories))
+    assert_close(bundle.score(tested), expected)
+    assert_close([bundle.score(row) for row in tested[:50].to_dict("records")], expected[:50])
+    # A rate that held a row's own label would tell the training rows apart far better than later ones.
+    learned = Batch.concatenate(list(batches(tables, Rows("all", "train"))))
+    rate = bundle.transform.names.index("fraud rate with this device")
+    assert (
+        abs(
+            roc_auc_score(learned.label, learned.numbers[:, rate])
+            - roc_auc_score(stored.label, stored.numbers[:, rate])
+        )
+        < 0.1
+    )
