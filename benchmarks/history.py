@@ -31,7 +31,7 @@ from fraud_models.config.schema import Data, Resources
 from fraud_models.data.features.clock import DAY
 from fraud_models.data.history.measures import HALF_LIVES, MEASURES
 from fraud_models.data.history.settings import History, key_column
-from spark_jobs.history import measures_column, unpacked, with_hashed_keys, with_measures
+from spark_jobs.history import cut_batches_by_rows, measures_column, unpacked, with_hashed_keys, with_measures
 from spark_jobs.labels import with_delayed_labels
 from spark_jobs.session import spark_session
 
@@ -73,6 +73,7 @@ def ours(rows: DataFrame) -> DataFrame:
     history = History.of(data, "", salt=1)
     keys = (F.col(name).alias(key_column(i)) for i, name in enumerate(KEYS))
     events = rows.select("txn", F.col("ts").alias("_time"), F.col("amount").alias("_amount"), "label", *keys)
+    cut_batches_by_rows(events)
     return with_measures(
         with_hashed_keys(with_delayed_labels(events, data), history), history, history.lookups
     )

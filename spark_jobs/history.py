@@ -1,6 +1,6 @@
 """Gives each row the measures of its keys' past, with one shuffle and one pass for each key.
 
-A partition is sorted by key and time, and streamed. However busy a key is, only its state is held.
+A partition is sorted by bucket of keys and by time, and streamed. However busy a key is, only its state is held.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.types import BinaryType, StructField, StructType
+from pyspark.sql.types import ArrayType, BinaryType, MapType, StringType, StructField, StructType
 
 from fraud_models.data.features.clock import read_times
-from fraud_models.data.history.measures import MEASURES
+from fraud_models.data.history.measures import MEASURES, TIME_BITS
 from fraud_models.data.history.settings import OUTCOMES, History, Lookup, key_column
+from spark_jobs.read import BATCH_BYTES
 
+_SHORT_ROW = 2000  # bytes, of which a batch holds as much as Spark allows by default
 AMOUNT = "_paid"  # as history reads it
 MEASURES_PREFIX, MEASURES_BYTES = "_measures_", 4 * len(MEASURES)
 
@@ -37,6 +39,20 @@ def unpacked(column: pa.Array) -> np.ndarray:
 def log_columns(history: History) -> list[str]:
     """What a payment needs to count in the past of others. If its outcomes are null, it does not count."""
     return ["_time", AMOUNT, OUTCOMES, *map(key_column, range(len(history.keys)))]
+
+
+def cut_batches_by_rows(rows: DataFrame) -> None:
+    """Spark measures an Arrow batch anew after each row, which is slower than writing it. Short rows skip that."""
+    kinds = {field.name: field.dataType for field in rows.schema}
+    texts = [
+        F.octet_length(name) for name, kind in kinds.items() if isinstance(kind, StringType | BinaryType)
+    ]
+    if not any(
+        isinstance(kind, ArrayType | MapType | StructType) for name, kind in kinds.items() if name != OUTCOMES
+    ):
+        longest = rows.agg(F.count("*"), *map(F.max, texts)).collect()[0][1:]
+        if sum(filter(None, longest)) + 16 * len(kinds) <= _SHORT_ROW:
+            rows.sparkSession.conf.set(BATCH_BYTES, 2**31 - 1)
 
 
 def with_hashed_keys(events: DataFrame, history: History) -> DataFrame:
@@ -73,9 +89,16 @@ def with_measures(
             counted = events.withColumns(steering).select("_time", AMOUNT, OUTCOMES, *steering)
             stream = stream.unionByName(counted, allowMissingColumns=True)
         schema = StructType([*rows.schema.toNullable(), StructField(measures_column(lookup), BinaryType())])
-        ordered = stream.repartition("_slot").sortWithinPartitions("_slot", "_time")
+        ordered = stream.repartition("_slot").sortWithinPartitions(_by_bucket_and_time())
         rows = ordered.mapInArrow(partial(_measured, names=schema.names), schema)
     return rows
+
+
+def _by_bucket_and_time() -> Column:
+    """Spark has a radix sort for one integer, which is several times as fast as comparing two columns."""
+    limit = 2 ** (TIME_BITS - 1)  # 285 years either side of 1970
+    time = F.least(F.greatest(F.unix_micros("_time"), F.lit(-limit)), F.lit(limit - 1)) + limit
+    return F.shiftleft(F.shiftright("_slot", TIME_BITS), TIME_BITS) + time
 
 
 def _measured(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[pa.RecordBatch]:

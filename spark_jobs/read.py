@@ -19,6 +19,8 @@ from fraud_models.progress import say
 from fraud_models.storage.layout import SCRATCH
 from fraud_models.storage.location import Location
 
+BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
+
 
 def spark_uri(location: Location) -> str:
     return re.sub("^s3://", "s3a://", location.uri)
@@ -47,10 +49,12 @@ def blaming_changes(*sources: Source | None) -> Iterator[None]:
 
 @contextmanager
 def scratch_folder(spark: SparkSession, inside: Location) -> Iterator[Location]:
-    """For one job, after which Spark's cache is cleared too."""
+    """For one job, after which Spark's cache is cleared too, and its limit on a batch is as it was."""
+    limit = spark.conf.get(BATCH_BYTES)
     try:
         yield inside / SCRATCH
     finally:
+        spark.conf.set(BATCH_BYTES, str(limit))
         spark.catalog.clearCache()
         (inside / SCRATCH).delete()
 

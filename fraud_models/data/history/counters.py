@@ -126,12 +126,10 @@ def add(states: np.ndarray, payments: np.ndarray, outcomes: np.ndarray) -> None:
 
 
 @_compiled
-def replay(
-    states: np.ndarray, payments: np.ndarray, outcomes: np.ndarray, queries: np.ndarray
-) -> tuple[np.ndarray, int, int]:
-    """Each query's features, from the events strictly before it. All three are sorted by slot and then by time.
+def replay(states: np.ndarray, payments: np.ndarray, outcomes: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """Each query's measures, from the events strictly before it. In the end, `states` holds all the events.
 
-    Also returns how many payments and outcomes it has added to `states`: those before the last query.
+    All three are sorted by slot and then by time.
     """
     features, p, o = np.empty((len(queries), N_MEASURES), np.float32), 0, 0
     for q in range(len(queries)):
@@ -145,7 +143,8 @@ def replay(
             )
             o += 1
         _read(states[int(now[0])], now[1], queries[q, 2], features[q])
-    return features, p, o
+    add(states, payments[p:], outcomes[o:])
+    return features
 
 
 @_compiled

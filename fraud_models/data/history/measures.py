@@ -20,3 +20,6 @@ STEADY = [name for name, needs in MEASURES.items() if needs != "labels" and name
 
 # An outcome is one integer, 4 * its time + its kind. Sorting them puts fraud last among those of one moment.
 UNKNOWN, GENUINE, FRAUD, PRESUMED_GENUINE = range(4)
+
+# Spark sorts by one integer: the leading bits of a key's hash, which are its bucket, and then so many of the time.
+TIME_BITS = 54

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from fraud_models.data.features.hashing import NO_HASH
 from fraud_models.data.history import counters
+from fraud_models.data.history.measures import TIME_BITS
 from fraud_models.data.history.settings import NO_OUTCOME, History, Lookup, Payments
 from fraud_models.data.history.span import Span
 from fraud_models.errors import InputError
@@ -20,11 +21,17 @@ def coded_lists(outcomes: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Stream:
-    """Takes batches whose rows run by key and then by time. It keeps one key's state, and its outcomes to come."""
+    """Takes batches whose rows run by their key's bucket, and then by time.
+
+    It keeps the states of the last bucket's keys, and their outcomes to come.
+    """
 
     def __init__(self) -> None:
-        self._key: int | None = None
-        self._state, self._waiting = counters.EMPTY_STATE, counters.NO_OUTCOMES
+        self._keys, self._states, self._waiting = (
+            np.empty(0, np.int64),
+            counters.empty_states(0),
+            counters.NO_OUTCOMES,
+        )
 
     def measure(
         self,
@@ -37,24 +44,27 @@ class Stream:
         counts: np.ndarray,
     ) -> np.ndarray:
         """The measures of each row that `asks`, from the earlier ones that are marked as payments by `counts`."""
-        slots = np.append(0, np.cumsum(key[1:] != key[:-1]))
-        states, continued = counters.empty_states(slots[-1] + 1), key[0] == self._key
-        if continued:
-            states[0] = self._state
-        events = np.column_stack([slots, time, amount])
-        counted = counts & (key != NO_HASH)
-        payments = events[counted]
-        arriving = counters.outcome_events(payments, *coded_lists(outcomes.filter(counted)))
-        arriving = np.concatenate([self._waiting, arriving]) if continued else arriving
-        arriving = arriving[counters.in_order(arriving)]
-        measures, n_paid, n_arrived = counters.replay(states, payments, arriving, events[asks])
+        keys, slots = np.unique(np.append(self._keys, key), return_inverse=True)
+        kept, slots = slots[: len(self._keys)], slots[len(self._keys) :]
+        states = counters.empty_states(len(keys))
+        states[kept], self._waiting[:, 0] = self._states, kept[self._waiting[:, 0].astype(np.intp)]
 
-        rest = arriving[n_arrived:][arriving[n_arrived:, 0] == slots[-1]]
-        counters.add(states, payments[n_paid:], rest[rest[:, 1] < time[-1]])
-        self._key, self._state, self._waiting = key[-1], states[-1], rest[rest[:, 1] >= time[-1]]
-        self._waiting[:, 0] = 0
-        measures[key[asks] == NO_HASH] = np.nan
-        return measures
+        events, order = np.column_stack([slots, time, amount]), np.argsort(slots, kind="stable")
+        paid, asked = order[(counts & (key != NO_HASH))[order]], order[asks[order]]
+        payments, measures = events[paid], np.empty((len(key), counters.N_MEASURES), np.float32)
+        arriving = np.concatenate(
+            [self._waiting, counters.outcome_events(payments, *coded_lists(outcomes.take(paid)))]
+        )
+        arriving = arriving[counters.in_order(arriving)]
+        # Each key that may come again is brought up to the batch's end, and no further.
+        stays = keys >> TIME_BITS == key[-1] >> TIME_BITS
+        waits = stays[arriving[:, 0].astype(np.intp)] & (arriving[:, 1] >= time[-1])
+        measures[asked] = counters.replay(states, payments, arriving[~waits], events[asked])
+
+        self._keys, self._states, self._waiting = keys[stays], states[stays], arriving[waits]
+        self._waiting[:, 0] -= stays.argmax()
+        measures[key == NO_HASH] = np.nan
+        return measures[asks]
 
 
 @dataclass(frozen=True)
@@ -85,7 +95,7 @@ class _KeyLog:
         )
         measures[order] = counters.replay(
             states, of_asked(self.payments), of_asked(self.outcomes), queries[order]
-        )[0]
+        )
         measures[key == NO_HASH] = np.nan
         return measures
 

@@ -119,13 +119,13 @@ class Store:
                 "rows that are scored. Record each payment, or score with a history table."
             )
         if len(asked) == len(lookups):  # one payment's are in order already
-            measures = counters.replay(states, counters.NO_PAYMENTS, waiting, queries)[0]
+            measures = counters.replay(states, counters.NO_PAYMENTS, waiting, queries)
         else:
             order, measures = (
                 counters.in_order(queries),
                 np.empty((len(asked), counters.N_MEASURES), np.float32),
             )
-            measures[order] = counters.replay(states, counters.NO_PAYMENTS, waiting, queries[order])[0]
+            measures[order] = counters.replay(states, counters.NO_PAYMENTS, waiting, queries[order])
         if missing := [slot for (_, value), slot in slots.items() if value == NO_HASH]:
             measures[np.isin(queries[:, 0], missing)] = np.nan
         return measures.reshape(-1, len(lookups), counters.N_MEASURES)

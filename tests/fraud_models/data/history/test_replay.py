@@ -9,6 +9,7 @@ import pytest
 
 from fraud_models import HistoryWarning, InputError
 from fraud_models.config.schema import Data
+from fraud_models.data.history.measures import TIME_BITS
 from fraud_models.data.history.replay import Stream
 from fraud_models.data.history.settings import NO_OUTCOME, History
 from fraud_models.data.history.span import Span
@@ -59,7 +60,8 @@ def test_a_stream_gives_the_same_however_it_is_cut(n_rows):
     (log, outcomes), history, stream = random_log(0), history_for(), Stream()
     time, amount, keys = history.payments(batch(log))
     codes = [[code] * int(code != NO_OUTCOME) for code in history.own_outcomes(batch(log), time)]
-    order, asks = np.lexsort((time, keys[:, 0])), np.arange(len(log)) % 3 > 0
+    keys = np.where(keys == 0, 0, keys % 3 << TIME_BITS | keys % 1000)  # several to a bucket
+    order, asks = np.lexsort((time, keys[:, 0] >> TIME_BITS)), np.arange(len(log)) % 3 > 0
     found = [
         stream.measure(
             keys[rows, 0],
