@@ -161,6 +161,7 @@ def _derive(
     counted, kept, n_rows = events, None, census.count()
     if stored and (derivation.history or derivation.tallying):
         kept, n_kept = stored.kept_rows()
+        kept = None if kept is None else _without_skipped_labels(kept, load.config)
         counted, n_rows = events.where(is_among(stored.given)), n_rows + n_kept
         # A day that the source holds only in part counts as it is stored.
         events = events.withColumn(OUTCOMES, F.when(is_among(stored.given), F.col(OUTCOMES)))
@@ -171,6 +172,13 @@ def _derive(
 
 def _day() -> Column:
     return F.to_date("_time")
+
+
+def _without_skipped_labels(rows: DataFrame, config: Config) -> DataFrame:
+    """For history, the payments of a skipped day were made, but their labels are not to be trusted."""
+    if not (skipped := list(config.daily.skip)):
+        return rows
+    return rows.withColumn(OUTCOMES, F.filter(OUTCOMES, lambda _: ~_day().isin(skipped)))
 
 
 def _labels_due(config: Config) -> Column:
@@ -198,9 +206,7 @@ def _read_events(builder: Builder, load: Load) -> tuple[DataFrame, date]:
             _labels_due(load.config).cast("timestamp") - F.lit(_TICK),
         )
     events = builder.labelled(events, midnight(load.as_of or end) - _TICK, known_by)
-    if skipped := load.config.daily.skip:  # their payments were made, but their labels are not to be trusted
-        events = events.withColumn(OUTCOMES, F.filter(OUTCOMES, lambda _: ~_day().isin(list(skipped))))
-    return events.withColumn("id", F.col("id").cast("string")), end
+    return _without_skipped_labels(events, load.config).withColumn("id", F.col("id").cast("string")), end
 
 
 @dataclass(frozen=True)

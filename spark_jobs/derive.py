@@ -103,12 +103,15 @@ def draw_ledger(
     known_at = (
         F.greatest(F.unix_micros("_time"), F.shiftright(F.array_max(OUTCOMES), 2)) if data.time else F.lit(0)
     )
+    label = (
+        F.when(F.size(OUTCOMES) > 0, F.col("label")) if data.time else F.col("label")
+    )  # a skipped day has none
     roles: list[Column | str] = [
-        "label",
         "_mature",
         "_blocked",
         "_time",
         "_entity",
+        label.alias("label"),
         known_at.alias("_known_at"),
     ]
     roles += ["_logged"] * bool(data.label_probability)
@@ -130,11 +133,11 @@ def draw_ledger(
         ]
     names = [name for name in parts[0].schema.names if not name.startswith("raw_")]
     rows = pa.Table.from_batches(part.select(names) for part in parts)
-    label, known = (rows[name].to_numpy().astype(float) for name in ("label", "_known_at"))
+    labels, known = (rows[name].to_numpy().astype(float) for name in ("label", "_known_at"))
     return Ledger.of(
         tallying,
         np.concatenate(hashes),
-        np.where(known < until, label, np.nan),
+        np.where(known < until, labels, np.nan),
         plain_weights(rows, data),
         entity=rows["_entity"].to_numpy(),
         time=times_of(rows) if data.time else None,

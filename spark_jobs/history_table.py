@@ -42,7 +42,10 @@ class Log:
             }
 
         def read_outcomes(raw: pa.RecordBatch) -> dict[str, pa.Array]:
-            return {"_id": pa.array(history.id_hashes(raw)), "_code": pa.array(history.listed_outcomes(raw))}
+            return {
+                "_id": pa.array(history.id_hashes(raw, complete=False)),
+                "_code": pa.array(history.listed_outcomes(raw)),
+            }
 
         payments = _with_read(_plain(table, history.log_columns), history.log_columns, read_payments)
         payments = payments.dropDuplicates(["_id"]) if history.distinct_ids else payments

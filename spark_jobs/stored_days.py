@@ -87,9 +87,9 @@ class StoredDays:
         """The source's days that take the place of the stored ones."""
         census, tables, days = self._census, self._tables, self._census.splits
         found, stored = {}, {}
-        for day in (
-            day for day in days if day < min(self._load.first_unlearned.isoformat(), self._unfinished)
-        ):
+        # An unlearned day is replaced by whatever the source has of it, unless that is only a few stragglers.
+        protected = min(max(self._load.first_unlearned.isoformat(), self._first_whole_day), self._unfinished)
+        for day in (day for day in days if day < protected):
             n_rows, n_unlabelled = census.count(split=day), census.count(split=day, label=None)
             found[day] = DayCounts(n_rows, n_rows - n_unlabelled, census.count(split=day, label=1))
             n_labelled, n_frauds = (
@@ -99,17 +99,22 @@ class StoredDays:
         if cut := partial_days(found, stored, self._edge(), force=self._load.force):
             say(
                 "warning",
-                f"The source holds fewer rows, labels or frauds than are stored for {len(cut):,} learned day(s), "
+                f"The source holds fewer rows, labels or frauds than are stored for {len(cut):,} day(s), "
                 f"such as {max(cut)}. Those days stay as they are, and nothing that is new in them is learned. To "
                 "correct a day, give all its rows and outcomes, and add --force if it should lose many.",
             )
         return [day for day in days if day not in cut]
 
-    def _edge(self) -> str:
-        """The day on which the sources begin, a few stragglers aside. They may hold any earlier day only in part."""
-        builder, days = self._builder, self._census.splits
+    @cached_property
+    def _first_whole_day(self) -> str:
+        """The day on which the traffic begins, a few stragglers aside."""
+        days = self._census.splits
         n_rows = np.cumsum([self._census.count(split=day) for day in days])
-        edge = days[n_rows.searchsorted(_STRAGGLERS * n_rows[-1], "right")] if days else ""
+        return days[n_rows.searchsorted(_STRAGGLERS * n_rows[-1], "right")] if days else ""
+
+    def _edge(self) -> str:
+        """The day on which the traffic and its outcomes begin. They may hold any earlier day only in part."""
+        builder, edge = self._builder, self._first_whole_day
         if builder.outcomes is not None and (outcomes := builder.data.outcomes):
             known_at = time_role(builder.outcomes, "", outcomes.known_at, builder.data.time_format).value
             first = builder.outcomes.agg(F.percentile_approx(F.to_date(known_at), _STRAGGLERS)).collect()[0][
@@ -122,7 +127,7 @@ class StoredDays:
     def _dropped(self) -> set[str]:
         """Days that are not learned yet, and that have left the middle or the end of the source."""
         days = self._census.splits
-        since = max(self._load.first_unlearned.isoformat(), min(days, default=_NEVER))
+        since = max(self._load.first_unlearned.isoformat(), self._first_whole_day or _NEVER)
         return {day for by_day in self._facts["counts"].values() for day in by_day if day >= since} - set(
             days
         )

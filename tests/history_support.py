@@ -14,7 +14,7 @@ import redis
 
 from fraud_models.bundle.recording import Recorder
 from fraud_models.config.schema import Data
-from fraud_models.data.history.renewal import LogBatch, renew
+from fraud_models.data.history.renewal import NOTHING, LogBatch, renew
 from fraud_models.data.history.replay import HistoryTable
 from fraud_models.data.history.settings import NO_OUTCOME, History
 from fraud_models.data.history.span import Span
@@ -149,7 +149,7 @@ def from_table(history, log, outcomes, rows):
     return table.measure(history.lookups, history.payments(batch(rows)))
 
 
-def fill(history, address, log, outcomes, until, erased=(), sets=None):
+def fill(history, address, log, outcomes, until, erased=NOTHING, sets=None):
     """Renews a store with the payments before `until`, and the outcomes that were known by then."""
     log = log[log.ts < until].sample(frac=1, random_state=0)
     known = outcomes[outcomes["at"] <= until]

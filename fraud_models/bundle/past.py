@@ -25,7 +25,7 @@ def open_past(contents: Contents, address: str | None, table: Any, outcomes: Any
 
         if outcomes is not None:
             raise InputError("An outcomes table goes with a history table. Give both, or neither.")
-        return Store(history, address) if address else None
+        return Store(history, address, until=span.until) if address else None
     from fraud_models.data.history.replay import HistoryTable
 
     check_outcomes(history, outcomes is not None)

@@ -69,8 +69,6 @@ def _named(row: Mapping[str, Any], names: list[str]) -> Mapping[str, Any]:
 def _id_hash(history: History, row: Mapping[str, Any]) -> int:
     if not history.id:
         return NO_HASH
-    if (found := history.hasher.value(row[history.id], history.id)) == NO_HASH:
-        raise InputError(
-            f"Column {history.id!r} is empty. A payment needs its id, so that it counts only once."
-        )
+    if (found := history.id_hasher.value(row[history.id], history.id)) == NO_HASH:
+        raise history.no_id()
     return found

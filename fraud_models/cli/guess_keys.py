@@ -21,7 +21,7 @@ _ID_WORDS = (
 )
 _QUANTITY_WORDS = (
     "amount|amt|price|value|total|sum|avg|mean|count|n|nb|of|age|days?|hours?|minutes?|seconds?|balance|limit|"
-    "score|rate|risk|distance|length|size|time|window"
+    "score|rate|risk|distance|length|size|time|window|per|on|by|at|since|with|this|same"
 )
 _AMOUNT_NAMES = (r"(\w+ )?(amount|amt)( \w+)?", r"(\w+ )?(price|value|total)( \w+)?")  # the likelier first
 _NOT_THIS_PAYMENT = r"\b(avg|mean|sum|max|min|last|prev|previous|refund|refunded|chargeback|fee|tax)\b"
@@ -37,8 +37,10 @@ class _Column:
 
     @property
     def is_named_as_id(self) -> bool:
-        words = _words(self.name)
-        return bool(re.search(rf"\b({_ID_WORDS})(id)?\b", words)) and not self._is_named_as_quantity
+        """The last word says what a column holds: `customer_id` is an id, and `customer_income` is not."""
+        return (
+            bool(re.search(rf"\b({_ID_WORDS})(id)?$", _words(self.name))) and not self._is_named_as_quantity
+        )
 
     @property
     def is_key(self) -> bool:

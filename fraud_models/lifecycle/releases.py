@@ -10,7 +10,8 @@ from typing import Any
 from fraud_models.bundle.manifest import Contents
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError
-from fraud_models.lifecycle.stores import fill_store
+from fraud_models.lifecycle.stores import NOT_FILLED, fill_store
+from fraud_models.progress import say
 from fraud_models.storage.layout import DAILY, MODEL
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import Stage
@@ -166,7 +167,8 @@ class Releases:
         return as_of.isoformat() <= (self.withdrawn or "")
 
     def _publish(self, bundle: Contents) -> None:
-        fill_store(self.workdir, bundle, self.workdir / MODEL)
+        if not fill_store(self.workdir, bundle, self.workdir / MODEL):
+            say("warning", f"Warning: {NOT_FILLED} It stays as it was.")
         bundle.publish(self.workdir / MODEL)
 
     def _holds(self, name: str, bundle: Contents) -> bool:

@@ -220,6 +220,7 @@ class _Update:
             "day": replay.day.isoformat(),
             "learned": [day.isoformat() for day in replay.learned],
             **({"recipe": asdict(schedule.recipe)} if schedule.strategy.tuned else {}),
+            **({"passed_days": self._digests} if config.data.history else {}),
         }
         return make_bundle(
             config,

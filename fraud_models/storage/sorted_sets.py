@@ -9,9 +9,10 @@ import sqlite3
 import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 from typing import Any, Protocol
 
 from fraud_models.errors import InputError, StoreError
@@ -22,7 +23,7 @@ FOREVER = 2**62
 TIMELESS = (
     1 - 2**53
 )  # before any time, and exact as the float that Redis keeps. A set has at most one such entry
-_WAIT_FOR_WRITER, _WAIT_FOR_SERVER = 60, 5  # seconds
+_WAIT_FOR_WRITER, _WAIT_FOR_SERVER, _SECONDS_BETWEEN_CHECKS = 60, 5, 1  # seconds
 
 # A timeless entry's value is no part of its key, so that it can be overwritten where it lies.
 _CREATE = """PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS entries
@@ -152,6 +153,15 @@ class File:
     def _database(self) -> sqlite3.Connection:
         """One connection for each thread of each process."""
         local = self._local
+        if (
+            getattr(local, "process", None) == os.getpid()
+            and monotonic() > local.checked + _SECONDS_BETWEEN_CHECKS
+        ):
+            local.checked = monotonic()
+            if (
+                not local.database.in_transaction and local.inode != self._inode()
+            ):  # the file has been replaced
+                self.close()
         if getattr(local, "process", None) != os.getpid():
             if not self._location.is_file():
                 raise StoreError(
@@ -167,11 +177,18 @@ class File:
             address = f"{path.as_uri()}?{'mode=rw' if writable or has_log else 'immutable=1'}"
             local.database = sqlite3.connect(address, _WAIT_FOR_WRITER, isolation_level=None, uri=True)
             local.database.executescript(_SETTINGS)
-            local.process = os.getpid()
+            local.process, local.inode, local.checked = os.getpid(), self._inode(), monotonic()
         return local.database
+
+    def _inode(self) -> int | None:
+        with suppress(FileNotFoundError):
+            return Path(self._location.path).stat().st_ino if self._location.is_local else None
+        return None
 
     def _unusable(self, error: sqlite3.Error) -> StoreError:
         advice = " Recording needs a folder on a local disk that may be written." * ("readonly" in str(error))
+        if re.search("malformed|not a database", str(error)):
+            advice = " Delete it with its -wal and -shm files. The next `run` or `update` fills it anew."
         return StoreError(f"Cannot use the history store {self._location}: {error}.{advice}")
 
 
@@ -215,12 +232,13 @@ class Server:
         with self._reaching():
             self._client.transaction(attempt)
 
-    def drop(self, prefix: str) -> None:
+    def drop(self, prefix: str, keeping: str | None = None) -> None:
+        """Names that begin with `keeping` stay."""
         with self._reaching():
             cursor = None
             while cursor != 0:
                 cursor, names = self._client.scan(cursor or 0, f"{prefix}*", 10_000)
-                if names:
+                if names := [name for name in names if not (keeping and name.startswith(keeping.encode()))]:
                     self._client.unlink(*names)
 
     @contextmanager

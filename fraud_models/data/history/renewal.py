@@ -8,6 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,17 +33,25 @@ class LogBatch:
     outcomes: pa.Array  # each payment's, coded and sorted
 
 
+class Erased(NamedTuple):
+    """As hashes."""
+
+    ids: Collection[int] = ()
+    entities: Collection[int] = ()
+
+
+NOTHING = Erased()
 Log = Callable[[], Iterable[LogBatch]]  # in any order
 
 
-def renew(store: Store, log: Log, span: Span, version: str, erased: Collection[int] = ()) -> None:
-    """Recorded payments that have an `erased` hash as their id, entity or key are left behind."""
+def renew(store: Store, log: Log, span: Span, version: str, erased: Erased = NOTHING) -> None:
+    """Recorded payments of the `erased` ids and entities are left behind."""
     history, sets = store.history, store.sets
     old = store.header() if sets.read([Names(history).header], FOREVER) else None
     if old and old.draining:
         _drain(store, old, {}, erased)
         old = store.header()
-    if old and old.version == version and not erased:
+    if old and old.version == version and not any(erased):
         return
 
     delay = _USUAL_DELAY if history.known_at and history.delay is None else history.delay or 0
@@ -98,7 +107,9 @@ def _entries(
         identities, entries = {}, []
         recent = np.union1d(np.flatnonzero(time >= header.remembers_from), rows[~is_due])
         ids = (
-            history.hasher.column(batch.ids.take(recent), history.id) if history.id else np.zeros_like(recent)
+            history.id_hasher.column(batch.ids.take(recent), history.id)
+            if history.id
+            else np.zeros_like(recent)
         )
         for row, id_hash in zip(recent.tolist(), ids.tolist(), strict=True):
             paid = float(time[row]), float(amount[row]), keys[row].tolist()
@@ -125,7 +136,7 @@ def _entries(
 
 
 def _copy_journal(
-    store: Store, side: int, into: Header, done: dict[str, bytes], erased: Collection[int], *, in_use: bool
+    store: Store, side: int, into: Header, done: dict[str, bytes], erased: Erased, *, in_use: bool
 ) -> dict[str, bytes]:
     """Records again what was recorded in one copy, but for what is `done`. Returns all that it found."""
     journal = [
@@ -149,12 +160,12 @@ def _copy_journal(
             is_held = target.payment(identity) in held
             # An outcome whose payment has still not come is dropped, unless it was told a moment ago.
             is_news = bool(record.told) if is_held else record.time is not None or (in_use and bool(done))
-            if is_news and not any(each in erased for each in (identity, record.entity, *record.keys)):
+            if is_news and identity not in erased.ids and record.entity not in erased.entities:
                 store.record(identity, record, None if in_use else into)
     return found
 
 
-def _drain(store: Store, header: Header, done: dict[str, bytes], erased: Collection[int]) -> None:
+def _drain(store: Store, header: Header, done: dict[str, bytes], erased: Erased) -> None:
     _copy_journal(store, 1 - header.side, header, done, erased, in_use=True)
     idle = Names(store.history, 1 - header.side)
 

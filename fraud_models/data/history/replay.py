@@ -146,7 +146,8 @@ def _with_listed(
     rows = pa.table({"row": np.arange(len(own)), "id": ids, "code": own})
     found = [rows.filter(own != NO_OUTCOME).select(["row", "code"])]
     listed = [
-        pa.table({"id": history.id_hashes(raw), "code": history.listed_outcomes(raw)}) for raw in outcomes
+        pa.table({"id": history.id_hashes(raw, complete=False), "code": history.listed_outcomes(raw)})
+        for raw in outcomes
     ]
     if listed:
         can_have_one = rows.filter((own != NO_OUTCOME) | (not history.presumes_genuine))

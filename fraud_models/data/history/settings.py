@@ -15,7 +15,7 @@ from fraud_models.config import spelling
 from fraud_models.config.schema import Data
 from fraud_models.data.features.clock import SECOND, check_time_format, read_time, read_times
 from fraud_models.data.features.fit import notation_of
-from fraud_models.data.features.hashing import Hasher
+from fraud_models.data.features.hashing import NO_HASH, Hasher
 from fraud_models.data.features.parsing import Notation
 from fraud_models.data.features.transform import as_column, as_float32
 from fraud_models.data.history.measures import MEASURES, PRESUMED_GENUINE, UNKNOWN
@@ -116,10 +116,10 @@ class History:
         identity = self.id, self.distinct_ids
         return fingerprint(self.keys, self.salt, self.amount, identity, self.delay, bool(self.known_at))
 
-    @staticmethod
-    def prefix_of(signature: str) -> str:
-        """How the names of its sets in a store begin."""
-        return f"tabfraud:{signature}"
+    @property
+    def prefix(self) -> str:
+        """How the names of a store's sets begin, for every history of this work directory."""
+        return f"tabfraud:{fingerprint(self.salt)[:8]}:"
 
     @property
     def uses_labels(self) -> bool:
@@ -158,6 +158,11 @@ class History:
     def hasher(self) -> Hasher:
         return Hasher(self.notation, self.salt)
 
+    @cached_property
+    def id_hasher(self) -> Hasher:
+        """A value in `data.missing`, such as 0, can still be an id."""
+        return Hasher(Notation(), self.salt)
+
     def payments(self, raw: pa.RecordBatch) -> Payments:
         time = read_times(raw[self.time], self.time_format, self.time)
         if np.isnan(time).any():
@@ -180,8 +185,16 @@ class History:
             amount = float(self.amounts(as_column([amount]))[0])
         return time, amount, [self.hasher.value(row[name], name) for name in self.keys]
 
-    def id_hashes(self, raw: pa.RecordBatch) -> np.ndarray:
-        return self.hasher.column(raw[self.id], self.id) if self.id else np.zeros(len(raw), np.int64)
+    def id_hashes(self, raw: pa.RecordBatch, *, complete: bool = True) -> np.ndarray:
+        found = self.id_hasher.column(raw[self.id], self.id) if self.id else np.zeros(len(raw), np.int64)
+        if complete and self.id and (found == NO_HASH).any():
+            raise self.no_id()
+        return found
+
+    def no_id(self) -> InputError:
+        return InputError(
+            f"Column {self.id!r} is empty in a row. Each payment needs its id, so that it counts once."
+        )
 
     def identity(self, id_hash: int, time: float, amount: float, keys: Iterable[int]) -> int:
         """What a payment is known by: its id or, unless ids are distinct, all that is read of it."""

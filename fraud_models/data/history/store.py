@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraud_models.data.features.clock import DAY, SECOND, shown
+from fraud_models.data.features.clock import DAY, HOUR, SECOND, shown
 from fraud_models.data.features.hashing import NO_HASH
 from fraud_models.data.history import counters
 from fraud_models.data.history.measures import PRESUMED_GENUINE
@@ -20,11 +20,13 @@ from fraud_models.data.history.settings import History, Lookup, Payments
 from fraud_models.data.history.span import warn
 from fraud_models.errors import InputError, StoreError
 from fraud_models.storage.sorted_sets import TIMELESS, Edits, Entry, Read, SortedSets, open_sets
+from fraud_models.storage.stage import fingerprint
 
 FORMAT = 1
 OUTCOME = struct.Struct("<4dq")  # an outcome event without its slot, and the identity of its payment
 _EMPTY = counters.EMPTY_STATE.tobytes()
 _NAMES_AT_ONCE = 500
+_ALLOWED_LAG = DAY
 _CLOCK_STEP = 60 * SECOND
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -69,7 +71,7 @@ class Names:
     """Of the sets of one history."""
 
     def __init__(self, history: History, side: int = 0) -> None:
-        self.header = History.prefix_of(history.signature)
+        self.header = history.prefix + history.signature
         self.prefix = f"{self.header}:{side}:"
         self.journal = f"{self.prefix}journal"  # the payments that the tables do not hold as they are
 
@@ -78,6 +80,10 @@ class Names:
 
     def keys(self, values: Sequence[int]) -> list[str]:
         return [self.key(position, value) for position, value in enumerate(values) if value != NO_HASH]
+
+    def decided(self, time: float, keys: Sequence[int]) -> str:
+        """This set exists if such a payment has an outcome that a late row could see."""
+        return f"{self.prefix}d:{fingerprint(int(time), list(map(int, keys)))}"
 
     def payment(self, identity: int) -> str:
         return f"{self.prefix}p:{identity:x}"
@@ -88,15 +94,22 @@ class _Moved(Exception):
 
 
 class Store:
-    def __init__(self, history: History, address: str, sets: SortedSets | None = None) -> None:
-        self.history, self.address, self.sets = history, address, sets or open_sets(address)
+    def __init__(
+        self, history: History, address: str, sets: SortedSets | None = None, until: float = -np.inf
+    ) -> None:
+        """The store must be whole up to `until`, the end of the tables that its model was made from."""
+        self.history, self.address, self.sets, self._until = (
+            history,
+            address,
+            sets or open_sets(address),
+            until,
+        )
         self._sides = Names(history, 0), Names(history, 1)
-        self._allowed_lag = DAY if history.known_at or history.delay is None else min(history.delay, DAY)
         self._last: tuple[bytes, Header | None] = b"", None
         counters.compile_now()
 
-    def __reduce__(self) -> tuple[type, tuple[History, str]]:
-        return Store, (self.history, self.address)
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Store, (self.history, self.address, None, self._until)
 
     def header(self) -> Header:
         return self._header_among(self.sets.read([self._sides[0].header], TIMELESS + 1))
@@ -109,10 +122,10 @@ class Store:
             for time, amount, keys in zip(*payments, strict=True)
             for of, by in lookups
         ]
-        earliest, latest = min(payments.time), max(payments.time)
+        latest = max(payments.time)
         header, states, waiting = self._read_keys(list(slots), int(latest))
         queries = np.array(asked)
-        self._require_later(header, earliest, states, asked)
+        self._check_times(header, payments, states[:, counters.LAST_PAID].tolist(), asked)
         if latest > header.latest + header.stale_after:
             warn(
                 f"The history store is stale: its latest payment is of {shown(header.latest)}, long before the "
@@ -183,6 +196,8 @@ class Store:
         edits = Edits(stored, [(own, TIMELESS, encoded(new))])
         if not old.told and (is_new or new.told):
             edits.added.append((names.journal, int(new.time), own.encode()))
+        if after and after[0][0] <= new.time + _ALLOWED_LAG:
+            edits.added.append((names.decided(new.time, new.keys), TIMELESS, b""))
         if new.time > header.latest + _CLOCK_STEP and not into:
             edits.removed.append((names.header, TIMELESS, encoded(header)))
             edits.added.append((names.header, TIMELESS, encoded(header._replace(latest=new.time))))
@@ -221,24 +236,40 @@ class Store:
         if text != known or not header:
             if (fields := json.loads(text))[0] > FORMAT:
                 raise InputError(f"The history store {self.address} is of a later release. Upgrade tabfraud.")
-            self._last = text, (header := Header(*fields))
+            if (header := Header(*fields)).until < self._until:
+                raise StoreError(
+                    f"The history store {self.address} ends at {shown(header.until)}, before the model's own data. "
+                    "Copy a model into a new folder, and never over one that has been in use."
+                )
+            self._last = text, header
         if expected and expected is not self._sides[header.side]:
             raise _Moved
         return header
 
-    def _require_later(self, header: Header, earliest: float, states: np.ndarray, asked: list[Query]) -> None:
-        """A row may lag a little behind its keys, but never so far that its own label could be among theirs."""
-        until = header.until
-        if earliest >= until:
-            paid = states[:, counters.LAST_PAID].tolist()
-            late = [(time, paid[slot]) for slot, time, _ in asked if paid[slot] - time > self._allowed_lag]
-            if not late:
-                return
-            earliest, until = late[0]
-        raise InputError(
-            f"A row of {shown(earliest)} is older than the history store, which has the payments and labels up to "
-            f"{shown(until)}. Score such rows with a history table: `--history TABLE`, or `history=` in Python."
-        )
+    def _check_times(self, header: Header, payments: Payments, paid: list[float], asked: list[Query]) -> None:
+        """A row may lag a little behind its keys, which were last `paid` then, but it may never see its own label."""
+        if (earliest := min(payments.time)) < header.until:
+            raise _too_old(earliest, header.until)
+        n_lookups = len(asked) // len(payments.time)
+        late = [
+            (i // n_lookups, time, paid[slot]) for i, (slot, time, _) in enumerate(asked) if paid[slot] > time
+        ]
+        for row, time, ahead in late:
+            decided = self._sides[header.side].decided(time, payments.keys[row])
+            if ahead - time > _ALLOWED_LAG or self.sets.read([decided], TIMELESS + 1):
+                raise _too_old(time, ahead)
+            if ahead - time > HOUR:
+                warn(
+                    "Rows were scored as of a later payment of their key, which has been recorded already and is over "
+                    "an hour ahead of them. Check the clocks, or score with a history table."
+                )
+
+
+def _too_old(time: float, until: float) -> InputError:
+    return InputError(
+        f"A row of {shown(time)} is older than the history store, which has the payments and labels up to "
+        f"{shown(until)}. Score such rows with a history table: `--history TABLE`, or `history=` in Python."
+    )
 
 
 def _unpacked(entries: list[Entry], slots: dict[str, int]) -> tuple[np.ndarray, np.ndarray]:

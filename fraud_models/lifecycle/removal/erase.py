@@ -19,7 +19,7 @@ from fraud_models.data.sources.source import Source
 from fraud_models.data.tables.tables import OWNERS, RECENT, RUN
 from fraud_models.errors import InputError
 from fraud_models.lifecycle.removal.purge import purge
-from fraud_models.lifecycle.stores import clear_stores
+from fraud_models.lifecycle.stores import NOT_FILLED, clear_stores
 from fraud_models.storage.layout import DAILY, MODEL, REFIT, STAGES, TABLES_FOLDER
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import MANIFEST, Stage
@@ -83,7 +83,11 @@ def erase(config: Config, ids: Sequence[str], entities: Sequence[str]) -> Erasur
         lambda rows: pc.or_(pc.is_in(_id_texts(rows), id_list), pc.is_in(rows["_entity"], entity_list)),
         erasure.note,
     )
-    clear_stores(workdir, given["id"] | given["entity"])
+    if not clear_stores(workdir, given["id"], given["entity"]):
+        raise InputError(
+            f"{NOT_FILLED} The rows have left the tables, but not that store. Publish a model with `run` or `update`, "
+            "and then erase again."
+        )
 
     erasure.n_not_found = len(given["id"] - erasure.ids) + sum(
         not each & erasure.entities for each in hashes.values()

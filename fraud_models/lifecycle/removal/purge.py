@@ -11,7 +11,8 @@ from fraud_models.config.schema import Config
 from fraud_models.data.tables.tables import OWNERS, TABLES, tables_stage
 from fraud_models.lifecycle.days import midnight
 from fraud_models.lifecycle.removal.stored_table import Choice, StoredTable
-from fraud_models.lifecycle.stores import clear_stores
+from fraud_models.lifecycle.stores import NOT_FILLED, clear_stores
+from fraud_models.progress import say
 from fraud_models.storage.layout import DAILY, DRY_RUN, REPORT_STAGE, SCRATCH, STAGES, TABLES_FOLDER
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import Stage
@@ -28,7 +29,8 @@ def expire(config: Config, as_of: date) -> None:
             workdir,
             lambda rows: pc.less(rows["_time"].cast(pa.timestamp("us", "UTC")), oldest).fill_null(False),
         )
-        clear_stores(workdir)
+        if not clear_stores(workdir):
+            say("warning", f"Warning: {NOT_FILLED} It may still count rows that have expired.")
     elif (stage := tables_stage(config, DAILY)).done:
         for name, version in stage.manifest["versions"].items():
             if (table := StoredTable(stage.folder / name)).version() == version:

@@ -26,6 +26,9 @@ def log():
             "rounded": rng.lognormal(4, 1, N).astype(int) * 100,
             "tenure": rng.integers(3000, size=N),
             "card_age_days": rng.integers(300, size=N) * 7,
+            "customer_income": rng.lognormal(10, 1, N).astype(int),
+            "card_txns_24h": rng.geometric(0.1, N),
+            "cards_on_device": rng.geometric(0.1, N),
             "country": rng.choice(list("abcdef"), N),
         }
     )

@@ -16,7 +16,7 @@ from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.past import open_past
 from fraud_models.data.batch import Batch
 from fraud_models.data.sources.source import Source
-from fraud_models.data.tables.rows import Rows, batches, read_columns
+from fraud_models.data.tables.rows import Rows, batches, count, read_columns
 from fraud_models.data.tables.tables import Tables
 from fraud_models.lifecycle.days import Days
 from fraud_models.lifecycle.refit import Candidate
@@ -154,8 +154,36 @@ def test_updates_from_new_days_alone_keep_the_past_and_what_was_recorded_live(sp
     assert_close(replayed(model(own), ROWS[DAYS == 29]), whole.score(ROWS[DAYS == 29]))
     assert whole.deriving.tallies._n_rows == (DAYS < 28).sum()
 
+    # The labels that only the withdrawn update had passed no longer count, unless they were recorded live.
     daily.roll_back()
-    assert_close(replayed(model(own), ROWS[DAYS == 30]), model(own, history=ROWS).score(ROWS[DAYS == 30]))
+    passed = ROWS.assign(is_fraud=ROWS.is_fraud.where(~DAYS.between(23, 27)))
+    assert_close(replayed(model(own), ROWS[DAYS == 30]), model(own, history=passed).score(ROWS[DAYS == 30]))
+
+
+def test_labels_that_the_gate_refuses_and_a_straggler_harm_neither_the_store_nor_the_tables(spark, own):
+    probes = ROWS[DAYS == 26]
+    opened(spark, own, retention="60d").update(day(25), force=False)
+    broken = ROWS[DAYS < 26].assign(is_fraud=ROWS.is_fraud.where(DAYS < 23, 1))
+    with pytest.raises(InputError, match="not published"):
+        opened(spark, own, broken, retention="60d").update(day(26), force=False)
+    unlabelled = ROWS.assign(is_fraud=ROWS.is_fraud.where(DAYS < 23))
+    assert_close(replayed(model(own), probes), model(own, history=unlabelled).score(probes))
+
+    daily = opened(spark, own, pd.concat([ROWS[DAYS == 23][:1], probes]), retention="60d")
+    with pytest.raises(InputError, match="not published"):
+        daily.update(day(27), force=False)
+    assert (
+        count(Tables.open(daily.config, DAILY), Rows("all", ("2024-01-23", "2024-01-24")))
+        == DAYS.between(23, 24).sum()
+    )
+
+
+def test_erasure_leaves_a_store_that_it_cannot_fill_and_says_so(spark, own):
+    shutil.rmtree(own / "run/tables")
+    shutil.rmtree(own / "run/refit")
+    with pytest.raises(InputError, match="but not that store"):
+        opened(spark, own).erase({"id": [], "entity": ["card-0000001"]}, {"id": None, "entity": None})
+    assert len(model(own).score(LATER[:3])) == 3
 
 
 def test_erasure_and_retention_reach_a_shared_store(spark, tmp_path, redis_address):

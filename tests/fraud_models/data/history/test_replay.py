@@ -83,6 +83,12 @@ def test_a_payment_that_a_table_holds_twice_counts_once():
     )
 
 
+def test_a_row_without_its_id_is_refused_rather_than_taken_for_a_repeat():
+    log, outcomes = random_log(0)
+    with pytest.raises(InputError, match="'id' is empty"):
+        from_table(history_for(), log.assign(id=log.id.where(log.index < 100)), outcomes, log)
+
+
 def test_an_unseen_key_has_no_payments_and_a_missing_one_nothing_at_all():
     (log, outcomes), history = random_log(0), history_for()
     unseen, missing = from_table(history, log, outcomes, log[-1:].assign(payer="new", payee=" n/a"))[0, :2]

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import time
 import warnings
 from contextlib import suppress
 from itertools import count
@@ -13,6 +14,7 @@ import pytest
 
 from fraud_models import HistoryWarning, InputError, StoreError
 from fraud_models.bundle.recording import Recorder
+from fraud_models.data.history.renewal import Erased
 from fraud_models.data.history.store import Store
 from fraud_models.storage.location import Location
 from fraud_models.storage.sorted_sets import PASSWORD_VARIABLE, File, open_sets
@@ -135,9 +137,37 @@ def test_old_rows_are_refused_and_slightly_late_ones_see_the_present(address):
     with pytest.raises(InputError, match=r"older than the history store.*2024-01-09"):
         measured(store, probes(7.9))
     record(store, probes(12).assign(id=list("abcdefghi"), y=np.nan))
-    assert_close(measured(store, probes(11.5)), measured(store, probes(12 + 1e-10)))
+    with pytest.warns(HistoryWarning, match="over an hour ahead"):
+        assert_close(measured(store, probes(11.5)), measured(store, probes(12 + 1e-10)))
     with pytest.raises(InputError, match=r"older than the history store.*2024-01-13"):
         measured(store, probes(10.5))
+
+
+@pytest.mark.parametrize("keys", [{"mode": "outcomes"}, {"label_delay": "0"}])
+def test_a_row_that_is_scored_again_never_sees_its_own_label(address, keys):
+    recorder = Recorder(store := fill(history_for(**keys), address, LOG, OUTCOMES, day(12)))
+    first, other, later = map(numbered, (0, 5, 600))
+    recorder.payment(first)
+    recorder.outcome(first["id"], True, first["ts"] + pd.Timedelta(minutes=2))
+    assert measured(store, pd.DataFrame([first]))[0, 0, 14] == 0
+    recorder.payment(later)
+    assert measured(store, pd.DataFrame([other]))[0, 0, 14] > 0.99
+    with pytest.raises(InputError, match="older than the history store"):
+        measured(store, pd.DataFrame([first]))
+
+
+def test_a_server_follows_a_file_that_is_replaced_and_refuses_one_older_than_its_model(tmp_path):
+    history, address = history_for(), str(tmp_path / "store")
+    serving = fill(history, address, LOG, OUTCOMES, day(8))
+    measured(serving, probes())
+    with pytest.raises(StoreError, match="before the model's own data"):
+        measured(Store(history, address, until=day(9).value // 1000), probes())
+    for file in tmp_path.iterdir():
+        file.unlink()
+    fill(history, address, LOG, OUTCOMES, day(12))
+    time.sleep(1.1)
+    assert Recorder(serving).payment(numbered(1))
+    assert not Recorder(Store(history, address)).payment(numbered(1))
 
 
 def test_a_store_that_is_not_fed_says_so(address):
@@ -170,13 +200,13 @@ def test_a_password_comes_from_the_environment_alone(tmp_path, redis_address, mo
 
 def test_an_erased_entity_leaves_the_store_with_what_was_recorded_of_it(address):
     history, gone = history_for(entity="payer"), "account-1"
-    log = LOG[LOG.payee != gone]
+    log = LOG
     record(fill(history, address, log, OUTCOMES, day(10)), log[log.ts >= day(10)])
     erased, rest = history.hasher.value(gone, ""), log[log.payer != gone]
-    assert f"{erased:x}".encode() in everything_in(address)
-    store = fill(history, address, rest, OUTCOMES, day(10), {erased})
+    assert f":0:{erased:x}".encode() in everything_in(address)
+    store = fill(history, address, rest, OUTCOMES, day(10), Erased(entities={erased}))
     assert_close(measured(store, probes()), from_table(history, rest, OUTCOMES, probes()))
-    assert not any(trace.encode() in everything_in(address) for trace in (f"{erased:x}", str(erased)))
+    assert f":0:{erased:x}".encode() not in everything_in(address)  # as a payee of others, it stays
 
 
 class Stopping:
