@@ -14,7 +14,7 @@ from fraud_models.bundle.raw import raw_batches
 from fraud_models.data.derived.derivation import Derivation
 from fraud_models.data.features.transform import column_labels
 from fraud_models.data.history.settings import NO_OUTCOME, OUTCOMES, History, Lookup, Payments, key_column
-from fraud_models.data.history.span import Span
+from fraud_models.data.history.span import Span, warn_of_no_labels
 from fraud_models.errors import InputError
 from spark_jobs.history import AMOUNT, measures_column, unpacked, with_measures
 from spark_jobs.read import named
@@ -71,11 +71,15 @@ class Log:
 
         rows = _with_read(rows, names, read).withColumn(OUTCOMES, F.lit(None).cast("array<long>"))
         times = F.min(F.unix_micros("_time")), F.max(F.unix_micros("_time"))
-        logged, scored = (frame.agg(*times).collect()[0] for frame in (self.payments, rows))
+        logged, scored = (
+            frame.agg(*times, F.max(F.size(OUTCOMES))).collect()[0] for frame in (self.payments, rows)
+        )
         if logged[0] is None:
             raise InputError("The history table has no rows. Give the log of earlier payments.")
         if scored[0] is not None:
-            self.trained.warn_of_table(*logged, *scored)
+            self.trained.warn_of_table(*logged[:2], *scored[:2])
+        if history.uses_labels and not logged[2]:
+            warn_of_no_labels()
         return with_measures(rows, history, lookups, self.payments)
 
 

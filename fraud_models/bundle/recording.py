@@ -4,7 +4,10 @@ import math
 import time as clock
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from fraud_models.data.features.clock import read_time
 from fraud_models.data.features.hashing import NO_HASH
@@ -41,8 +44,10 @@ class Recorder:
 
     def outcome(self, payment: Any, is_fraud: Any, known_at: Any) -> bool:
         history = self.store.history
-        if isinstance(is_fraud, str) or is_fraud not in (0, 1):
+        if not isinstance(is_fraud, Real | np.bool_) or is_fraud not in (0, 1):
             raise InputError(f"is_fraud must be True or False, got {is_fraud!r}.")
+        if not isinstance(payment, Mapping) and np.ndim(payment):
+            raise _not_one(payment)
         if history.distinct_ids and history.id:
             identity = _id_hash(
                 history,
@@ -61,9 +66,15 @@ class Recorder:
 
 
 def _named(row: Mapping[str, Any], names: list[str]) -> Mapping[str, Any]:
+    if not isinstance(row, Mapping):
+        raise _not_one(row)
     if all(name in row for name in names):
         return row
     return {**row, **{name: row[label] for name, label in zip(names, column_labels(names, row), strict=True)}}
+
+
+def _not_one(given: object) -> InputError:
+    return InputError(f"Record one payment at a time, as a dict. This is a {type(given).__name__}.")
 
 
 def _id_hash(history: History, row: Mapping[str, Any]) -> int:

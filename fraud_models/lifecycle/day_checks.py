@@ -113,6 +113,6 @@ def check_features(days: Days, day: date) -> str | None:
     for name, usual, share in zip(
         tables.transform.names, tables.manifest["missing"], traffic.missing_shares(), strict=True
     ):
-        if share > usual + MAX_MISSING_RISE:
+        if share > usual + MAX_MISSING_RISE and name not in tables.derivation.often_missing:
             return f"{name!r} is missing in {share:.0%} of the rows of {day}, against {usual:.0%} at first."
     return None

@@ -13,7 +13,7 @@ from fraud_models.data.derived.times import CALENDAR, calendar, distance_name
 from fraud_models.data.features.clock import DAY, read_times
 from fraud_models.data.features.hashing import Hasher
 from fraud_models.data.features.parsing import Notation, is_text
-from fraud_models.data.history.measures import STEADY
+from fraud_models.data.history.measures import COUNT, STEADY
 from fraud_models.data.history.settings import History, Lookup
 from fraud_models.data.history.span import Span
 
@@ -78,6 +78,12 @@ class Derivation:
             found = {name: kinds for name, kinds in found.items() if name not in steady}
             found |= dict.fromkeys(history.keys, ("missing",))
         return found
+
+    @cached_property
+    def often_missing(self) -> set[str]:
+        """Those that a quiet hour, or a day without outcomes, leaves empty. A count is so only if its key is."""
+        names = (name for lookup in self.lookups(self.names) for name in self._names_of(lookup))
+        return {name for name in names if not name.startswith(COUNT)}
 
     def lookups(self, used: Collection[str]) -> list[Lookup]:
         """Those that these features need."""

@@ -61,10 +61,11 @@ def read_time(value: Any, time_format: str | None, name: str) -> float:
             return math.nan
         try:
             if time_format in SECONDS_PER_UNIT and not _NEARLY_ISO.match(text):
-                return float(int(float(text) * SECONDS_PER_UNIT[str(time_format)] * SECOND))
-            value = _parsed(text, time_format)
+                value = _EPOCH + int(float(text) * SECONDS_PER_UNIT[str(time_format)] * SECOND) * _MICROSECOND
+            else:
+                value = _parsed(text, time_format)
         except (ValueError, KeyError, OverflowError):
-            like = f"like {time_format}" if time_format else "in ISO form, such as 2024-05-01 12:30:00"
+            like = f"as {time_format}" if time_format else "in ISO form, such as 2024-05-01 12:30:00"
             raise InputError(
                 f"Column {name!r} holds times, but {text!r} is not one. Write it {like}."
             ) from None

@@ -3,10 +3,11 @@
 from fraud_models.data.features.clock import DAY, HOUR
 
 HALF_LIVES = {"hour": HOUR, "day": DAY, "week": 7 * DAY, "month": 30 * DAY, "year": 365 * DAY}
+COUNT = "payments with"
 
 # Each measure's name, and what it needs besides the payments' times.
 MEASURES = {
-    **{f"payments with {{key}} in about the last {span}": "" for span in HALF_LIVES},
+    **{f"{COUNT} {{key}} in about the last {span}": "" for span in HALF_LIVES},
     **{f"amount against the mean with {{key}} in about the last {span}": "amounts" for span in HALF_LIVES},
     **{f"known frauds with {{key}} in about the last {span}": "labels" for span in HALF_LIVES},
     **{f"fraud rate with {{key}} in about the last {span}": "labels" for span in HALF_LIVES},

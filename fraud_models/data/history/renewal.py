@@ -155,11 +155,17 @@ def _copy_journal(
             for name, value in part.items()
             if done.get(name) != value
         }
-        held = {name for name, _, _ in store.sets.read([*map(target.payment, fresh), target.prefix], FOREVER)}
+        held = {
+            name: value
+            for name, _, value in store.sets.read([*map(target.payment, fresh), target.prefix], FOREVER)
+        }
         for identity, record in fresh.items():
-            is_held = target.payment(identity) in held
-            # An outcome whose payment has still not come is dropped, unless it was told a moment ago.
-            is_news = bool(record.told) if is_held else record.time is not None or (in_use and bool(done))
+            if stored := held.get(target.payment(identity)):
+                # Once the delay has passed, the source's label is the final one.
+                is_final = any(code // 4 < into.until for code in Record(*json.loads(stored)).outcomes)
+                is_news = bool(record.told) and (bool(store.history.known_at) or not is_final)
+            else:  # an outcome whose payment has still not come is dropped, unless it was told a moment ago
+                is_news = record.time is not None or (in_use and bool(done))
             if is_news and identity not in erased.ids and record.entity not in erased.entities:
                 store.record(identity, record, None if in_use else into)
     return found

@@ -10,7 +10,7 @@ from fraud_models.data.features.hashing import NO_HASH
 from fraud_models.data.history import counters
 from fraud_models.data.history.measures import TIME_BITS
 from fraud_models.data.history.settings import NO_OUTCOME, History, Lookup, Payments
-from fraud_models.data.history.span import Span
+from fraud_models.data.history.span import Span, warn_of_no_labels
 from fraud_models.errors import InputError
 
 
@@ -122,6 +122,8 @@ class HistoryTable:
             columns = [column[once] for column in columns]
         time, amount, keys, own, ids = columns
         offsets, codes = _with_listed(history, own, ids, outcomes)
+        if history.uses_labels and not len(codes):
+            warn_of_no_labels()
 
         self._trained, self._first, self._last = trained, time.min(), time.max()
         self._logs = []

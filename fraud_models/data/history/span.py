@@ -40,5 +40,11 @@ class Span:
             )
 
 
+def warn_of_no_labels() -> None:
+    warn(
+        "The history table gives no label at all, so no key has a known fraud. Give it the labels that you have."
+    )
+
+
 def warn(message: str) -> None:
     warnings.warn(message, HistoryWarning, stacklevel=2)

@@ -15,14 +15,18 @@ from fraud_models import HistoryWarning, InputError, StoreError, load_bundle
 from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.past import open_past
 from fraud_models.data.batch import Batch
+from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.sources.source import Source
 from fraud_models.data.tables.rows import Rows, batches, count, read_columns
 from fraud_models.data.tables.tables import Tables
+from fraud_models.lifecycle.day_checks import check_features
 from fraud_models.lifecycle.days import Days
+from fraud_models.lifecycle.loading import Load
 from fraud_models.lifecycle.refit import Candidate
 from fraud_models.simulator.payment_log import payment_log
 from fraud_models.storage.layout import BACKTEST, DAILY
 from fraud_models.storage.location import Location
+from spark_jobs.build_days import build_days
 from spark_jobs.score import score
 from tests.daily_support import SETTINGS, backtest_scores, day, pipeline
 from tests.history_support import assert_close, batch, everything_in
@@ -176,6 +180,17 @@ def test_labels_that_the_gate_refuses_and_a_straggler_harm_neither_the_store_nor
         count(Tables.open(daily.config, DAILY), Rows("all", ("2024-01-23", "2024-01-24")))
         == DAYS.between(23, 24).sum()
     )
+
+
+def test_the_gate_passes_a_day_without_outcomes_and_stops_one_without_a_key(spark, tmp_path):
+    rows = ROWS.assign(card=ROWS.card.where(DAYS != 24))
+    daily = opened(
+        spark, tmp_path, rows[DAYS < 25], start=str(day(15)), skip=[str(day(n)) for n in (18, 19, 20)]
+    )
+    build_days(spark, Load.of(daily.config, Inputs.open(daily.config), None))
+    days = Days.open(daily.config, BACKTEST)
+    assert check_features(days, day(22)) is None
+    assert "with this card in about the last hour' is missing in 100%" in check_features(days, day(24))
 
 
 def test_erasure_leaves_a_store_that_it_cannot_fill_and_says_so(spark, own):

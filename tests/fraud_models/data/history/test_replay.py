@@ -89,6 +89,12 @@ def test_a_row_without_its_id_is_refused_rather_than_taken_for_a_repeat():
         from_table(history_for(), log.assign(id=log.id.where(log.index < 100)), outcomes, log)
 
 
+def test_a_table_without_any_label_is_warned_of():
+    log, outcomes = random_log(0)
+    with pytest.warns(HistoryWarning, match="no label at all"):
+        from_table(history_for(), log.assign(y=np.nan), outcomes, log)
+
+
 def test_an_unseen_key_has_no_payments_and_a_missing_one_nothing_at_all():
     (log, outcomes), history = random_log(0), history_for()
     unseen, missing = from_table(history, log, outcomes, log[-1:].assign(payer="new", payee=" n/a"))[0, :2]

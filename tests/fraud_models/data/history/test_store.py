@@ -111,8 +111,23 @@ def test_recording_says_whether_anything_changed(address):
     for wrong, complaint in (({"id": None}, "'id' is empty"), ({"ts": "2999-01-01"}, "in the future")):
         with pytest.raises(InputError, match=complaint):
             recorder.payment(new | wrong)
-    with pytest.raises(InputError, match="True or False"):
-        recorder.outcome(new["id"], "no", None)
+    for label in ("no", pd.NA, None, 2):
+        with pytest.raises(InputError, match="True or False"):
+            recorder.outcome(new["id"], label, None)
+    with pytest.raises(InputError, match="This is a Series"):
+        recorder.outcome(pd.Series(new), True, None)
+    with pytest.raises(InputError, match="This is a list"):
+        recorder.payment([new])
+
+
+def test_the_source_has_the_last_word_on_a_label_whose_delay_has_passed(address):
+    store, rows = (
+        fill(history := history_for(), address, LOG, OUTCOMES, day(8)),
+        LOG[LOG.ts.between(day(8), day(8.9))],
+    )
+    record(store, rows.assign(y=1 - rows.y))
+    fill(history, address, LOG, OUTCOMES, day(11))
+    assert_close(measured(store, probes()), from_table(history, LOG[LOG.ts < day(11)], OUTCOMES, probes()))
 
 
 def test_without_ids_a_payment_is_known_by_its_content(address):
