@@ -61,7 +61,9 @@ def _build(builder: Builder, load: Load) -> None:
     events, end = _read_events(builder, load)
     meter.advance()
 
-    digested = hashable_columns(events) + [OUTCOMES] * bool(config.data.history)
+    # For the days' digests. It is taken before history hashes the keys, which a first update does sooner than others.
+    content = hashable_columns(events) + [OUTCOMES] * bool(config.data.history)
+    events = events.withColumn("_content", F.xxhash64(*(column for column in content if column != "label")))
     derivation = Tables(stage, stage.manifest).derivation if load.state_day else Derivation()
     history = History.of(
         builder.data, config.workdir, derivation.history.salt if derivation.history else None
@@ -81,7 +83,7 @@ def _build(builder: Builder, load: Load) -> None:
     before = first if first_days else Tables(stage, facts).stored_transform
 
     events = with_maturity(events, _labels_due(config) <= end).withColumn("split", _day().cast("string"))
-    census = Census.take(events, config, facts["all_cg"], digested)
+    census = Census.take(events, config, facts["all_cg"], ["_content", "label", "_mature"])
     stored = None if first_days else StoredDays(builder, load, census)
     events, deriver = _derive(
         builder, load, events, census, stored, replace(derivation, history=history), end
