@@ -1,7 +1,6 @@
-"""Finds the groups of features that hurt, with quick LightGBM fits that are judged on held-out rows."""
+"""Finds the groups of features that hurt, with untuned LightGBM fits that are judged on held-out rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 
 import lightgbm as lgb
@@ -16,13 +15,18 @@ MIN_FRAUDS = 30  # with fewer on either side, the usual choice stands
 MIN_GAIN = 0.01  # of AP, as a share, for a change from the usual choice
 _CHANCE_GAIN = 0.5  # divided by the root of the number of frauds, a gain that may well be chance
 _MAX_TRIED = 24  # groups
-_N_TREES = 100
+# The fits must be able to go deep and long. Some tables keep their signal in fine detail, which shallow trees miss and
+# derived features drown, and a quicker fit would then keep features that cost the real model a third of its AP.
+_MAX_TREES, _PATIENCE = 1000, 20
 _SETTINGS = {
     "objective": "binary",
-    "learning_rate": 0.1,
-    "max_depth": 5,
-    "feature_fraction": 0.7,
-    "min_data_in_leaf": 32,
+    "learning_rate": 0.15,
+    "max_depth": 8,
+    "num_leaves": 128,
+    "max_bin": 1023,
+    "histogram_pool_size": 256,
+    "feature_fraction": 0.8,
+    "min_data_in_leaf": 8,
     "lambda_l2": 5.0,
     "cat_smooth": 100.0,
     "cat_l2": 50.0,
@@ -43,7 +47,7 @@ def declined_features(
 ) -> set[str]:
     """A group in `derived` stays unless it hurts. A column in `ids`, whose past is summarised, goes unless it helps.
 
-    The search begins with all derived features or with none, whichever is better, and then turns each group once.
+    The search begins with all derived features or, if that is clearly better, with none. It then turns each group once.
     """
     listed = {**derived, **{name: [name] for name in ids}}
     groups = {title: set(names) for title, names in listed.items() if set(names) & set(transform.names)}
@@ -58,8 +62,7 @@ def declined_features(
         or valid.label.all()
     ):
         return names_of(usual)
-    fitted, judged = replace(train, weight=train.weight / train.weight[train.label == 1].mean()), valid
-    matrices = fitted.matrix(), judged.matrix()
+    scale = train.weight[train.label == 1].mean()
 
     @cache
     def merit(left_out: frozenset) -> float:
@@ -67,14 +70,23 @@ def declined_features(
         if not (kept := [i for i, name in enumerate(transform.names) if name not in dropped]):
             return 0
         categorical = [place for place, i in enumerate(kept) if i >= len(transform.numerical)]
+        later = valid.matrix()[:, kept]
         rows = lgb.Dataset(
-            matrices[0][:, kept], fitted.label, weight=fitted.weight, categorical_feature=categorical
+            train.matrix()[:, kept], train.label, weight=train.weight / scale, categorical_feature=categorical
         )
-        margins = lgb.train(_SETTINGS | {"seed": seed}, rows, _N_TREES).predict(matrices[1][:, kept])
-        handicap = (1 + max(MIN_GAIN, _CHANCE_GAIN / valid.label.sum() ** 0.5)) ** len(left_out ^ usual)
-        return average_precision(judged.label, np.asarray(margins), judged.weight) / handicap
+        booster = lgb.train(
+            _SETTINGS | {"seed": seed},
+            rows,
+            _MAX_TREES,
+            valid_sets=[rows.create_valid(later, valid.label, weight=valid.weight)],
+            callbacks=[lgb.early_stopping(_PATIENCE, verbose=False)],
+        )
+        return average_precision(valid.label, np.asarray(booster.predict(later)), valid.weight)
 
-    best = max(usual, frozenset(groups) - usual, key=merit)
+    margin, best = 1 + max(MIN_GAIN, _CHANCE_GAIN / valid.label.sum() ** 0.5), usual
+    if merit(plain := frozenset(groups) - usual) > margin * merit(usual):
+        best = plain
     for title in list(groups)[:_MAX_TRIED]:
-        best = max(best, best ^ {title}, key=merit)
+        needed = 1 if title in usual - best else margin  # an id goes at no more than a tie
+        best = best ^ {title} if merit(best ^ {title}) > needed * merit(best) else best
     return names_of(best)

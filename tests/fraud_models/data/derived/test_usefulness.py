@@ -32,5 +32,19 @@ def test_what_hurts_later_rows_goes_and_an_id_stays_only_if_it_helps():
     assert declined(3000) == {"turns", "idle id"}
 
 
+def test_a_rough_guide_that_drowns_a_signal_in_fine_detail_goes():
+    rng = np.random.default_rng(0)
+    price = rng.integers(400, size=8000)
+    fraud = (rng.random(400) < 0.25)[price].astype(np.float32)
+    guides = {f"guide {n}": rng.normal(size=8000) + 0.4 * fraud for n in range(8)}
+    raw = pa.record_batch({"price": price, **guides})
+    transform, _ = fit_transform(raw, Data(source="", label="y"), typed=True)
+    rows = Batch(*transform.apply(raw), fraud, np.ones(8000))
+    found = declined_features(
+        transform, rows[:6000], rows[6000:], derived={"guides": list(guides)}, ids=[], seed=0
+    )
+    assert found == set(guides)
+
+
 def test_few_frauds_decide_nothing():
     assert declined(150) == {"telling id", "idle id"}
