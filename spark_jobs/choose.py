@@ -13,7 +13,7 @@ from fraud_models.data.derived.tallies import Tallying
 from fraud_models.data.derived.times import OtherTimes
 from fraud_models.data.derived.usefulness import ROWS_OF_A_CLASS, declined_features
 from fraud_models.data.features.transform import FeatureTransform
-from spark_jobs.derive import Deriver, plain_weights, raw_features, times_of
+from spark_jobs.derive import Deriver, decision_weights, plain_weights, raw_features, times_of
 
 _LATEST_SHARE = 0.25
 
@@ -38,12 +38,15 @@ def candidates(
         for name in (feature.name for feature in plain.categorical)
         if name not in data.history
     }
+    by_decision = decision_weights(drawn)
     label, fraud_rate = drawn["label"].to_numpy(zero_copy_only=False), None
     if (not data.time or data.states_delay or data.outcomes) and (known := ~np.isnan(label)).any():
-        fraud_rate = round(float(np.average(label[known], weights=plain_weights(drawn, data)[known])), 6)
-    return replace(
-        begun, times=times.usable, tallying=Tallying.of(n_distinct, len(raw), fraud_rate)
-    ), times.refused
+        fraud_rate = round(
+            float(np.average(label[known], weights=plain_weights(drawn, data, by_decision)[known])), 6
+        )
+    tallying = Tallying.of(n_distinct, len(raw), fraud_rate)
+    tallying = tallying and replace(tallying, by_decision=by_decision)
+    return replace(begun, times=times.usable, tallying=tallying), times.refused
 
 
 def declined(
@@ -61,7 +64,10 @@ def declined(
         train, valid = train.filter(~is_late), train.filter(is_late)
 
     def labelled(rows: pa.RecordBatch) -> Batch:
-        label, weight = rows["label"].to_numpy(zero_copy_only=False), plain_weights(rows, config.data)
+        label, weight = (
+            rows["label"].to_numpy(zero_copy_only=False),
+            plain_weights(rows, config.data, decision_weights(rows)),
+        )
         classes = [np.flatnonzero(label == each) for each in (0, 1)]
         for places in classes:
             weight[places] *= max(len(places) / ROWS_OF_A_CLASS, 1)
@@ -70,7 +76,13 @@ def declined(
             *transform.apply(deriver.raw(rows.take(chosen), features)), label[chosen], weight[chosen]
         )
 
-    groups, ids = deriver.derivation.groups, config.data.history
+    derivation = deriver.derivation
     return declined_features(
-        transform, labelled(train), labelled(valid), derived=groups, ids=ids, seed=config.seed
+        transform,
+        labelled(train),
+        labelled(valid),
+        derived=derivation.groups,
+        optional=derivation.tallying.titled if derivation.tallying else (),
+        ids=config.data.history,
+        seed=config.seed,
     )

@@ -1,5 +1,6 @@
 """Turns a batch of events into the raw values of all features, the derived ones included."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,16 +35,21 @@ def times_of(events: pa.RecordBatch | pa.Table) -> np.ndarray:
     return read_times(events["_time"], None, "_time")
 
 
-def plain_weights(events: pa.RecordBatch | pa.Table, data: Data) -> np.ndarray:
-    """How many rows a labelled one stands for, as far as the log says so itself. No selection model exists yet."""
-    if data.label_probability:
-        probability = notation_of(data).numbers(events["_logged"], data.label_probability)
-        return 1 / np.nan_to_num(probability, nan=1).clip(1 / _MAX_WEIGHT, 1)
+def decision_weights(events: pa.RecordBatch) -> list[float]:
+    """Of an allowed and of a blocked row, from how many of each have a label."""
     mature, blocked = (events[name].to_numpy(zero_copy_only=False) for name in ("_mature", "_blocked"))
     labelled = events["label"].is_valid().to_numpy(zero_copy_only=False)
     n_rows, n_labelled = (np.bincount(blocked[rows], minlength=2) for rows in (mature, labelled))
     rates = n_labelled / np.maximum(n_rows, 1)
-    return (rates.max() / rates.clip(1e-9)).clip(1, _MAX_WEIGHT)[blocked.astype(int)]
+    return np.where(n_labelled > 0, rates.max() / rates.clip(1e-9), 1).clip(1, _MAX_WEIGHT).tolist()
+
+
+def plain_weights(events: pa.RecordBatch | pa.Table, data: Data, by_decision: Sequence[float]) -> np.ndarray:
+    """How many rows a labelled one stands for, as far as the log says so itself. No selection model exists yet."""
+    if data.label_probability:
+        probability = notation_of(data).numbers(events["_logged"], data.label_probability)
+        return 1 / np.nan_to_num(probability, nan=1).clip(1 / _MAX_WEIGHT, 1)
+    return np.array(by_decision, float)[events["_blocked"].to_numpy(zero_copy_only=False).astype(int)]
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,6 @@ def draw_ledger(
         F.when(F.size(OUTCOMES) > 0, F.col("label")) if data.time else F.col("label")
     )  # a skipped day has none
     roles: list[Column | str] = [
-        "_mature",
         "_blocked",
         "_time",
         "_entity",
@@ -138,7 +143,7 @@ def draw_ledger(
         tallying,
         np.concatenate(hashes),
         np.where(known < until, labels, np.nan),
-        plain_weights(rows, data),
+        plain_weights(rows, data, tallying.by_decision),
         entity=rows["_entity"].to_numpy(),
         time=times_of(rows) if data.time else None,
         known_at=known,

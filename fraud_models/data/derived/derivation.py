@@ -57,11 +57,7 @@ class Derivation:
             }
             groups["the hour and the weekday"] = list(CALENDAR)
         groups |= {distance_name(column): [distance_name(column)] for column in self.times}
-        for group in self.tallying.groups if self.tallying else ():
-            assert self.tallying
-            title = f"shares and rates by {group[0] if len(group) == 1 else 'pairs of columns'}"
-            groups.setdefault(title, []).extend(self.tallying.names_of(group))
-        return groups
+        return groups | (self.tallying.titled if self.tallying else {})
 
     @cached_property
     def names(self) -> set[str]:
@@ -114,7 +110,7 @@ class Derivation:
         kept = [title for title, names in self.groups.items() if any(name in used for name in names)]
         notes = [f"Derived features: {'; '.join(kept)}."] * bool(kept)
         if self.declined_groups:
-            notes.append(f"Validation did better without: {'; '.join(self.declined_groups)}.")
+            notes.append(f"Validation left out: {'; '.join(self.declined_groups)}.")
         if (self.history and not self.history.uses_labels) or (
             self.tallying and self.tallying.fraud_rate is None
         ):

@@ -5,6 +5,7 @@ before it. Later rows, and a bundle, see all of the training rows.
 """
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -32,6 +33,10 @@ class Tallying:
 
     groups: list[list[str]]
     fraud_rate: float | None  # None if nothing says when labels arrive, so that only counts are used
+    by_decision: Sequence[float] = (
+        1,
+        1,
+    )  # the weights of allowed and of blocked rows, which no later day changes
 
     @staticmethod
     def of(n_distinct: dict[str, int], n_rows: int, fraud_rate: float | None) -> "Tallying | None":
@@ -59,6 +64,15 @@ class Tallying:
     @cached_property
     def names(self) -> list[str]:
         return [name for group in self.groups for name in self.names_of(group)]
+
+    @property
+    def titled(self) -> dict[str, list[str]]:
+        """The features of each single column, and those of all pairs together."""
+        found: dict[str, list[str]] = {}
+        for group in self.groups:
+            title = f"shares and rates by {group[0] if len(group) == 1 else 'pairs of columns'}"
+            found.setdefault(title, []).extend(self.names_of(group))
+        return found
 
     def without(self, names: set[str]) -> "Tallying | None":
         groups = [group for group in self.groups if not names.issuperset(self.names_of(group))]

@@ -1,6 +1,6 @@
 """Finds the groups of features that hurt, with untuned LightGBM fits that are judged on held-out rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 
 import lightgbm as lgb
@@ -42,16 +42,18 @@ def declined_features(
     valid: Batch,
     *,
     derived: Mapping[str, Sequence[str]],
+    optional: Collection[str],
     ids: Sequence[str],
     seed: int,
 ) -> set[str]:
-    """A group in `derived` stays unless it hurts. A column in `ids`, whose past is summarised, goes unless it helps.
+    """A group in `derived` stays unless it hurts. An `optional` group, or a column in `ids`, goes unless it helps.
 
-    The search begins with all derived features or, if that is clearly better, with none. It then turns each group once.
+    The search leaves that usual choice for all derived features, or for none, if that is clearly better. It then turns
+    each group once.
     """
     listed = {**derived, **{name: [name] for name in ids}}
     groups = {title: set(names) for title, names in listed.items() if set(names) & set(transform.names)}
-    usual = frozenset(title for title in groups if title not in derived)
+    usual = frozenset(title for title in groups if title in optional or title in ids)
 
     def names_of(left_out: frozenset) -> set[str]:
         return set().union(*(groups[title] for title in left_out))
@@ -84,9 +86,9 @@ def declined_features(
         return average_precision(valid.label, np.asarray(booster.predict(later)), valid.weight)
 
     margin, best = 1 + max(MIN_GAIN, _CHANCE_GAIN / valid.label.sum() ** 0.5), usual
-    if merit(plain := frozenset(groups) - usual) > margin * merit(usual):
-        best = plain
+    for start in (usual - set(optional), frozenset(groups) - set(ids)):
+        best = start if merit(start) > margin * merit(best) else best
     for title in list(groups)[:_MAX_TRIED]:
-        needed = 1 if title in usual - best else margin  # an id goes at no more than a tie
+        needed = 1 / margin if title in set(ids) - best else margin
         best = best ^ {title} if merit(best ^ {title}) > needed * merit(best) else best
     return names_of(best)
