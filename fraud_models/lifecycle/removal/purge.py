@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fraud_models.config.schema import Config
-from fraud_models.data.tables.tables import OWNERS, TABLES, tables_stage
+from fraud_models.data.tables.tables import OWNERS, TABLES, TALLIES_PREFIX, tables_stage
 from fraud_models.lifecycle.days import midnight
 from fraud_models.lifecycle.removal.stored_table import Choice, StoredTable
 from fraud_models.lifecycle.stores import NOT_FILLED, clear_stores
@@ -48,6 +48,8 @@ def purge(workdir: Location, chosen: Choice, on_removal: OnRemoval = lambda owne
         counts = {name: table.search(chosen, partial(on_removal, owner)) for name, table in tables.items()}
         if owner != DAILY and any(table.holding for table in tables.values()):
             _forget_training(workdir / owner, stage)
+        if any(table.holding for table in tables.values()):
+            _forget_tallies(stage)
         for table in tables.values():
             table.rewrite(chosen)
         versions = {name: table.version() for name, table in tables.items()}
@@ -58,6 +60,20 @@ def purge(workdir: Location, chosen: Choice, on_removal: OnRemoval = lambda owne
             stage.amend(settings=None)  # a build was killed, and the pinned version is about to go
         for table in tables.values():
             table.vacuum()
+
+
+def _forget_tallies(tables: Stage) -> None:
+    """That of a rare value shows a single row's label. The next build counts them anew."""
+    if tables.done and tables.manifest.get("derived"):
+        kept = {
+            name: each
+            for name, each in tables.manifest["files"].items()
+            if not name.startswith(TALLIES_PREFIX)
+        }
+        tables.amend(files=kept, settings=None)
+    for file in tables.folder.files():
+        if file.base_name.startswith(TALLIES_PREFIX):
+            (tables.folder / file.base_name).delete()
 
 
 def _forget_training(folder: Location, tables: Stage) -> None:

@@ -39,11 +39,12 @@ def log():
     """30 days, with an account's opening, a later refund, and a device that is wide but no key."""
     rows, rng = payment_log(15_000, 30).to_pandas(), np.random.default_rng(0)
     age = pd.to_timedelta(rng.uniform(0, np.where(rows.true_fraud, 300, 600)), "D")
-    device = np.where(rows.true_fraud & (rng.random(len(rows)) < 0.5), rng.integers(40, size=len(rows)), -1)
+    # Thieves have devices of their own, each too rare for a vocabulary.
+    device = np.where(rows.true_fraud, rng.integers(100, size=len(rows)), rng.integers(100, 5000, len(rows)))
     return rows.assign(
         opened=(rows.ts - age).dt.strftime("%Y-%m-%d"),
         refunded=(rows.ts + pd.Timedelta(days=3)).where(rows.true_fraud == 1),
-        device=[f"device-{n}" for n in np.where(device < 0, rng.integers(3000, size=len(rows)), device)],
+        device=[f"device-{n}" for n in device],
     )
 
 
