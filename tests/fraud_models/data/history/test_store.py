@@ -1,12 +1,15 @@
 """The live store, on its embedded file and on a real Redis server."""
 
+import json
 import multiprocessing
 import os
+import shutil
 import signal
 import time
 import warnings
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +17,7 @@ import pytest
 
 from fraud_models import HistoryWarning, InputError, StoreError
 from fraud_models.bundle.recording import Recorder
+from fraud_models.data.derived.derivation import Derivation
 from fraud_models.data.history.renewal import Erased
 from fraud_models.data.history.store import Store
 from fraud_models.storage.location import Location
@@ -23,6 +27,7 @@ from tests.history_support import (
     START,
     assert_close,
     batch,
+    by_definition,
     everything_in,
     fill,
     from_table,
@@ -222,6 +227,15 @@ def test_an_erased_entity_leaves_the_store_with_what_was_recorded_of_it(address)
     store = fill(history, address, rest, OUTCOMES, day(10), Erased(entities={erased}))
     assert_close(measured(store, probes()), from_table(history, rest, OUTCOMES, probes()))
     assert f":0:{erased:x}".encode() not in everything_in(address)  # as a payee of others, it stays
+
+
+def test_a_store_of_format_1_is_read_and_knows_its_payments(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[3] / "fixtures/store_1", tmp_path / "kept")
+    history = Derivation.from_json(json.loads((folder / "derived.json").read_text())).history
+    log, outcomes = (pd.read_parquet(folder / f"{name}.parquet") for name in ("log", "outcomes"))
+    store = Store(history, str(folder / "history.sqlite"))
+    assert not Recorder(store).payment(log.iloc[-1].to_dict())
+    assert_close(measured(store, probes()), by_definition(log, outcomes, "chargebacks", probes()))
 
 
 class Stopping:
