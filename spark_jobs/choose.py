@@ -63,11 +63,9 @@ def declined(
         is_late = time > np.quantile(time[mature], 1 - _LATEST_SHARE)
         train, valid = train.filter(~is_late), train.filter(is_late)
 
-    def labelled(rows: pa.RecordBatch) -> Batch:
-        label, weight = (
-            rows["label"].to_numpy(zero_copy_only=False),
-            plain_weights(rows, config.data, decision_weights(rows)),
-        )
+    def labelled(rows: pa.RecordBatch, power: float = 1) -> Batch:
+        label = rows["label"].to_numpy(zero_copy_only=False)
+        weight = plain_weights(rows, config.data, decision_weights(rows)) ** power
         classes = [np.flatnonzero(label == each) for each in (0, 1)]
         for places in classes:
             weight[places] *= max(len(places) / ROWS_OF_A_CLASS, 1)
@@ -79,7 +77,7 @@ def declined(
     derivation = deriver.derivation
     return declined_features(
         transform,
-        labelled(train),
+        labelled(train, 0.5),  # at their whole weight, a few blocked rows would make each fit a lottery
         labelled(valid),
         derived=derivation.groups,
         optional=derivation.tallying.titled if derivation.tallying else (),

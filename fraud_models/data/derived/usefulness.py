@@ -85,7 +85,9 @@ def declined_features(
         )
         return average_precision(valid.label, np.asarray(booster.predict(later)), valid.weight)
 
-    margin, best = 1 + max(MIN_GAIN, _CHANCE_GAIN / valid.label.sum() ** 0.5), usual
+    frauds = valid.weight[valid.label == 1]
+    n_effective = frauds.sum() ** 2 / np.square(frauds).sum()  # a few heavy frauds are as noisy as few frauds
+    margin, best = 1 + max(MIN_GAIN, _CHANCE_GAIN / n_effective**0.5), usual
     for start in (usual - set(optional), frozenset(groups) - set(ids)):
         best = start if merit(start) > margin * merit(best) else best
     for title in list(groups)[:_MAX_TRIED]:
