@@ -187,7 +187,7 @@ def test_a_source_that_holds_a_part_of_a_learned_day_loses_no_row(spark, copy, c
     labels = (rolling.is_fraud * (rolling.ts.dt.day != 13)).mask(rolling.txn == 14_000, 1)
     daily = opened(spark, copy, rolling.assign(is_fraud=labels))
     daily.update(day(22), force=False)
-    assert "4 learned day(s), such as 2024-01-15" in capsys.readouterr().out
+    assert "4 day(s), such as 2024-01-15" in capsys.readouterr().out
     days = Days.open(daily.config, DAILY)
     rows = read_columns(days.tables, Rows("all", days.with_rows(day(1), day(30))), ["id"]).to_pandas()
     expected = ROWS[DAYS < 22].set_index("txn").is_fraud.mask(lambda labels: labels.index == 14_000, 1)
