@@ -8,6 +8,7 @@ work on a small log has warmed its JVM.
 
 import argparse
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -174,8 +175,14 @@ def time_live(folder: Path, n_rows: int) -> None:
     )
     print(f"score --history on {n_rows:,} rows: {time.perf_counter() - started:.1f} s")
 
-    model = load_bundle(shutil.copytree(folder / "run/model", folder / "copy", dirs_exist_ok=True), threads=1)
-    payments, seconds, scores = rows[n_known:].to_pylist(), [], []
+    time_payments(folder, rows[n_known:].to_pylist())
+
+
+def time_payments(folder: Path, payments: list[dict[str, Any]]) -> None:
+    shutil.rmtree(folder / "copy", ignore_errors=True)
+    model = load_bundle(shutil.copytree(folder / "run/model", folder / "copy"), threads=1)
+    os.sync()  # or the first checkpoint would wait for the copy to reach the disk
+    seconds, scores = [], []
     for payment in payments:
         times = [time.perf_counter()]
         scores.append(model.score(payment))
@@ -183,7 +190,9 @@ def time_live(folder: Path, n_rows: int) -> None:
         model.record_payment(payment)
         seconds.append(np.diff([*times, time.perf_counter()]))
         model.record_outcome(payment["txn"], payment["label"])
-    np.testing.assert_allclose(scores, pq.read_table(folder / "scores.parquet")["score"][n_known:], atol=1e-5)
+    np.testing.assert_allclose(
+        scores, pq.read_table(folder / "scores.parquet")["score"][-len(payments) :], atol=1e-5
+    )
     busy = np.array([payment["merchant"] == "merchant-1" for payment in payments])
     for name, chosen in (("the busy merchant", busy), ("other merchants", ~busy)):
         ms = 1000 * np.array(seconds)[1:][chosen[1:]]

@@ -26,8 +26,9 @@ TIMELESS = (
 _WAIT_FOR_WRITER, _WAIT_FOR_SERVER, _SECONDS_BETWEEN_CHECKS = 60, 5, 1  # seconds
 
 # A timeless entry's value is no part of its key, so that it can be overwritten where it lies.
+# WITHOUT ROWID would put whole states into the tree's inner pages, which makes the tree deep and slow.
 _CREATE = """PRAGMA page_size = 2048; PRAGMA journal_mode = WAL; CREATE TABLE IF NOT EXISTS entries
-    (name TEXT, time INTEGER, timed BLOB, timeless BLOB, PRIMARY KEY (name, time, timed)) WITHOUT ROWID"""
+    (name TEXT, time INTEGER, timed BLOB, timeless BLOB, PRIMARY KEY (name, time, timed))"""
 _SETTINGS = """PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 5000;
     PRAGMA mmap_size = 2000000000; PRAGMA cache_size = -20000"""
 _TIMED = f"iif(?2 = {TIMELESS}, '', ?3)"
