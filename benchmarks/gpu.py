@@ -65,7 +65,9 @@ class Trial:
         shape = replace(architecture(self.options.size, paper=False), attention_dropout=0, ffn_dropout=0)
         objective, rows = self.build(shape), simulated_rows(_COMPARED_ROWS, self.options.features, 0)
 
-        def gradient(device: torch.device, *, mixed: bool = False, at_once: int | None = None) -> torch.Tensor:
+        def gradient(
+            device: torch.device, *, mixed: bool = False, at_once: int | None = None
+        ) -> torch.Tensor:
             own = copy.deepcopy(objective)
             Stepper(own, device=device, mixed_precision=mixed, micro_batch_rows=at_once).backward(rows, [0])
             return torch.cat([parameter.grad.flatten() for parameter in own.parameters()]).cpu()
@@ -82,7 +84,9 @@ class Trial:
         options, shape = self.options, architecture(self.options.size, paper=False)
         plan = schedule(self.name, options.size, paper=False, n_rows=options.batch_size * options.steps)
         plan = replace(plan, epochs=2, batch_size=options.batch_size, warmup_steps=options.steps // 4)
-        batches = [simulated_rows(plan.batch_size, options.features, seed) for seed in range(options.steps + 1)]
+        batches = [
+            simulated_rows(plan.batch_size, options.features, seed) for seed in range(options.steps + 1)
+        ]
         objective, states, ends = self.build(shape), [], []
 
         def train(network: Objective, resume: State | None = None) -> list[dict[str, float]]:
@@ -107,7 +111,9 @@ class Trial:
         train(objective)
         seconds = statistics.median(later - earlier for earlier, later in pairwise(ends))
         memory = f", {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB at most" if on_gpu else ""
-        print(f"{self.name}: {plan.batch_size / seconds:,.0f} rows a second, {1000 * seconds:.1f} ms a step{memory}")
+        print(
+            f"{self.name}: {plan.batch_size / seconds:,.0f} rows a second, {1000 * seconds:.1f} ms a step{memory}"
+        )
         if self.name == "dml":  # its loss averages the violated triplets alone, and so need not fall
             yield "distance within classes over that between", self._spread(objective, batches[0]), 0.9
         else:
@@ -124,7 +130,9 @@ class Trial:
     @torch.no_grad()
     def _spread(self, objective: Objective, rows: Batch) -> float:
         rows = rows[:512]
-        embeddings = objective(*(torch.tensor(x, device=self.options.device) for x in (rows.numbers, rows.categories)))
+        embeddings = objective(
+            *(torch.tensor(x, device=self.options.device) for x in (rows.numbers, rows.categories))
+        )
         distances, same = torch.cdist(embeddings, embeddings).cpu().numpy(), rows.label[:, None] == rows.label
         return float(distances[same].mean() / distances[~same].mean())
 
@@ -147,7 +155,10 @@ def main(arguments: list[str] | None = None) -> int:
         trial = Trial(objective, options)
         for described, value, most in (*trial.training(), *trial.gradients()):
             n_failed += not value <= most
-            print(f"  {'ok' if value <= most else 'FAILED':<7}{described}: {value:.2g} (limit {most:g})", flush=True)
+            print(
+                f"  {'ok' if value <= most else 'FAILED':<7}{described}: {value:.2g} (limit {most:g})",
+                flush=True,
+            )
     print(f"{n_failed} checks failed, in {time.perf_counter() - started:.0f} s")
     return int(n_failed > 0)
 

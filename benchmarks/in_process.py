@@ -9,6 +9,7 @@ from fraud_models.cli.daily_pipeline import DailyPipeline
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.lifecycle.backtest import backtest, replay
 from fraud_models.lifecycle.days import Days
+from fraud_models.lifecycle.encoders import publish_encoders
 from fraud_models.lifecycle.loading import Load
 from fraud_models.lifecycle.plan import train_here
 from fraud_models.lifecycle.refit import refit
@@ -38,6 +39,7 @@ class InProcess(DailyPipeline):
                     )
                 case "ray_jobs.launch":
                     train(plan := self.plan())
+                    publish_encoders(plan)
                     refit(plan, train, options.get("--refit"))
                 case "ray_jobs.backtest":
                     backtest(

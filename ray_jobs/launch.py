@@ -5,6 +5,7 @@ import argparse
 from fraud_models.config.schema import Config
 from fraud_models.data.tables.tables import Tables
 from fraud_models.job import RAY_STAGES, job_parser, run_job
+from fraud_models.lifecycle.encoders import publish_encoders
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.lifecycle.refit import refit
 from fraud_models.progress import say
@@ -29,6 +30,7 @@ def main(description: str | None, stage: str | None = None) -> None:
             train(plan, stages)
             if not arguments.study:
                 with in_turn(Location(config.workdir), "refit"):
+                    publish_encoders(plan)
                     refit(plan, train, arguments.refit)
 
     run_job(parser, job, [TREES if stage == "tune" else NETWORKS] if stage else EVERYTHING)

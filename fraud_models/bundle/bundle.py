@@ -107,6 +107,12 @@ class Bundle:
             frame[name] = type(frame)(table[name].to_numpy(), dtype=object)
         return frame.set_axis(rows.index)
 
+    def embed(self, rows: Any) -> np.ndarray:
+        """What the model's network makes of the rows before its last layer: float32 [rows, D], or [D] for a dict."""
+        batches = map(self.deriving.batch, raw_batches(rows, self.deriving.columns))
+        found = np.concatenate([self.model.embeddings(*self.transform.apply(raw)) for raw in batches])
+        return found[0] if is_row(rows) else found
+
     def drift(self, rows: Any) -> drift.Drift:
         """How the rows differ from the bundle's traffic. An iterator of tables is read one at a time."""
         n_alerts = 0

@@ -1,6 +1,6 @@
-"""Scores a file or a Delta table, a batch at a time."""
+"""Scores or embeds a file or a Delta table, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,8 @@ from fraud_models.data.sources.output import write_table
 from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
 from fraud_models.storage.location import Location
+
+_ROW = "row"
 
 
 def check_apart(table: Location, output: Location) -> None:
@@ -30,18 +32,39 @@ def columns_to_read(bundle: Bundle, source: Source, output: Location) -> list[st
 
 
 def score_table(bundle: Bundle, source: Source, output: Location, *, reasons: bool = False) -> int:
-    """Writes each row's id and decision, and returns how many. A model with no id numbers the rows from 1."""
+    """Writes each row's id and decision, and returns how many."""
+    schema = decided_schema(reasons=reasons, beside=[bundle.id_column or _ROW])
+    return _write(bundle, source, output, schema, lambda raw: bundle.decide(raw, reasons=reasons).columns)
+
+
+def embed_table(bundle: Bundle, source: Source, output: Location) -> int:
+    """Writes each row's id and embedding, and returns how many."""
+
+    def embedded(raw: pa.RecordBatch) -> list[pa.Array]:
+        found = bundle.embed(raw)
+        return [pa.ListArray.from_arrays(np.arange(len(found) + 1) * found.shape[1], found.ravel())]
+
+    name = "fraud_embedding" if (bundle.id_column or _ROW).lower() == "embedding" else "embedding"
+    return _write(bundle, source, output, pa.schema([(name, pa.list_(pa.float32()))]), embedded)
+
+
+def _write(
+    bundle: Bundle,
+    source: Source,
+    output: Location,
+    schema: pa.Schema,
+    compute: Callable[[pa.RecordBatch], list[pa.Array]],
+) -> int:
+    """A model with no id numbers the rows from 1."""
     columns, id_column = columns_to_read(bundle, source, output), bundle.id_column
     source = source if id_column else replace(source, keep_empty_rows=True)  # or the numbers would shift
-    id_field = source.schema.field(id_column) if id_column else pa.field("row", pa.int64())
-    schema = decided_schema(reasons=reasons, beside=[id_field.name]).insert(0, id_field)
+    schema = schema.insert(0, source.schema.field(id_column) if id_column else pa.field(_ROW, pa.int64()))
 
-    def scored() -> Iterator[pa.RecordBatch]:
+    def computed() -> Iterator[pa.RecordBatch]:
         n_done = 0
         for raw in source.batches(columns):
             ids = raw[id_column] if id_column else np.arange(n_done + 1, n_done + 1 + len(raw))
-            decided = bundle.decide(raw, reasons=reasons)
-            yield from pa.table([ids, *decided.columns], schema=schema).to_batches()
+            yield from pa.table([ids, *compute(raw)], schema=schema).to_batches()
             n_done += len(raw)
 
-    return write_table(output, schema, scored())
+    return write_table(output, schema, computed())

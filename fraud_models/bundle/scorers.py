@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import PurePath
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -21,6 +21,8 @@ from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.errors import InputError
 
 _ROWS_PER_TASK = 2048
+
+_Apply = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Scorer(Protocol):
@@ -83,15 +85,19 @@ class NetworkScorer:
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         self._inputs = [given.name for given in self._session.get_inputs()]
+        self.has_embeddings = any(output.name == "embedding" for output in self._session.get_outputs())
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        return self.output("margin", numbers, categories)
+
+    def output(self, name: str, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         inputs = {"numbers": np.ascontiguousarray(numbers), "categories": categories.astype(np.int64, "C")}
-        margins = np.empty(len(numbers), np.float32)
         step = max(self._CELLS_AT_ONCE // (numbers.shape[1] + categories.shape[1]), 1)
-        for start in range(0, len(numbers), step):
-            rows = slice(start, start + step)
-            margins[rows] = self._session.run(None, {name: inputs[name][rows] for name in self._inputs})[0]
-        return margins
+        parts = [
+            self._session.run([name], {key: inputs[key][start : start + step] for key in self._inputs})[0]
+            for start in range(0, len(numbers), step)
+        ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 _SCORERS: dict[str, Callable[[bytes], Scorer]] = {".txt": TreeScorer, ".onnx": NetworkScorer}
@@ -113,16 +119,35 @@ class Model:
         self._members = [(m, _SCORERS[PurePath(m["file"]).suffix](files[m["file"]])) for m in members]
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        return self._on_threads(self._margins, numbers, categories) if len(numbers) else np.empty(0)
+
+    def embeddings(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        """[B, D], from the first Transformer, or else the first other network."""
+        networks = [each for each in self._members if getattr(each[1], "has_embeddings", False)]
+        if not networks:
+            raise InputError(
+                "This model has no network that gives embeddings. Write one that has, with "
+                "`tabfraud export CONFIG ft-small-imputed -o FOLDER`."
+            )
+        member, scorer = max(networks, key=lambda each: each[0].get("transformer", False))
+        embed = partial(cast(NetworkScorer, scorer).output, "embedding")
+        if not len(numbers):  # one row tells their width
+            return embed(*(np.zeros((1, each.shape[1]), each.dtype) for each in (numbers, categories)))[:0]
+        return self._on_threads(embed, self._given(member, numbers), categories)
+
+    def _on_threads(self, apply: _Apply, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         if len(numbers) <= _ROWS_PER_TASK:
-            return self._margins(numbers, categories) if len(numbers) else np.empty(0)
+            return apply(numbers, categories)
         parts = [slice(start, start + _ROWS_PER_TASK) for start in range(0, len(numbers), _ROWS_PER_TASK)]
         with ThreadPoolExecutor(self._threads) as pool:
-            return np.concatenate(list(pool.map(lambda p: self._margins(numbers[p], categories[p]), parts)))
+            return np.concatenate(list(pool.map(lambda p: apply(numbers[p], categories[p]), parts)))
+
+    def _given(self, member: Mapping[str, Any], numbers: np.ndarray) -> np.ndarray:
+        return fill_missing(numbers, self._zeros) if member["missing_as_zero"] else numbers
 
     def _margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         total = np.zeros(len(numbers))
         for member, scorer in self._members:
-            given = fill_missing(numbers, self._zeros) if member["missing_as_zero"] else numbers
-            total += member["weight"] * scorer.margins(given, categories)
+            total += member["weight"] * scorer.margins(self._given(member, numbers), categories)
         # Rounded as the scores saved in training are, on which calibration and thresholds were fitted.
         return total.astype(np.float32)

@@ -181,6 +181,7 @@ def export(
 
 
 app.command()(scoring.score)
+app.command()(scoring.embed)
 app.command()(scoring.drift)
 app.command()(daily.backtest)
 app.command()(daily.update)

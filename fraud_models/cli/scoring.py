@@ -1,7 +1,8 @@
 """The commands that write or use a bundle. Like those of `app`, they import only when they run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -31,7 +32,38 @@ def score(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Write each row's id, its probability of fraud and its decision."""
-    from fraud_models.bundle.score_table import check_apart, score_table
+    from fraud_models.bundle.score_table import score_table
+
+    _write(
+        partial(score_table, reasons=reasons), "Scored", bundle, table, output, history, outcomes, encoding
+    )
+
+
+def embed(
+    bundle: BundleFolder,
+    table: Table,
+    output: Annotated[str, Option("--output", "-o", help="A .parquet file.")],
+    history: History = None,
+    outcomes: Outcomes = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Write each row's id and its embedding by the model's network."""
+    from fraud_models.bundle.score_table import embed_table
+
+    _write(embed_table, "Embedded", bundle, table, output, history, outcomes, encoding)
+
+
+def _write(
+    write: Callable[..., int],
+    verb: str,
+    bundle: str,
+    table: str,
+    output: str,
+    history: str | None,
+    outcomes: str | None,
+    encoding: str,
+) -> None:
+    from fraud_models.bundle.score_table import check_apart
     from fraud_models.cli.terminal import show
     from fraud_models.data.sources.source import Source
     from fraud_models.storage.location import Location
@@ -40,8 +72,8 @@ def score(
     for given in filter(None, (history, outcomes)):
         check_apart(Location(given), target)
     with _opened(bundle, history, outcomes, encoding) as model:
-        n_rows = score_table(model, source, target, reasons=reasons)
-    show(f"Scored {n_rows:,} rows: {Location(output)}")
+        n_rows = write(model, source, target)
+    show(f"{verb} {n_rows:,} rows: {target}")
 
 
 def drift(

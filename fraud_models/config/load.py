@@ -51,9 +51,10 @@ def make_config(settings: dict[str, Any], overrides: Sequence[str] = (), *, base
     paths: dict[str, Any] = {"source": _resolve(config.data.source, base)}
     if outcomes := config.data.outcomes:
         paths["outcomes"] = outcomes.model_copy(update={"source": _resolve(outcomes.source, base)})
-    return config.model_copy(
-        update={"workdir": _resolve(config.workdir, base), "data": config.data.model_copy(update=paths)}
-    )
+    resolved = {"workdir": _resolve(config.workdir, base), "data": config.data.model_copy(update=paths)}
+    if start := config.pretrain.start_from:
+        resolved["pretrain"] = config.pretrain.model_copy(update={"start_from": _resolve(start, base)})
+    return config.model_copy(update=resolved)
 
 
 def _parse(text: bytes | str, origin: str) -> Any:

@@ -18,7 +18,7 @@ class Model:
     weighted: bool = False
     imputed: bool = False  # all traffic, with soft labels for the blocked rows
     size: Size | None = None  # of a network
-    pretraining: Literal["ssl", "dml"] | None = None
+    pretraining: Literal["ssl", "dml", "guided"] | None = None
 
 
 TREES = "fraud_models.learners.trees.learner.Boosting"
@@ -39,14 +39,19 @@ for _size in _SIZES:
     MODELS[f"ft-{_size}"] = Model(TRANSFORMER, size=_size)
     MODELS[f"ft-{_size}-ssl"] = Model(TRANSFORMER, size=_size, pretraining="ssl")
     MODELS[f"ft-{_size}-dml"] = Model(TRANSFORMER, size=_size, pretraining="dml")
-MODELS["blend"] = Model("fraud_models.learners.blend.Blending")
+    MODELS[f"ft-{_size}-imputed"] = Model(TRANSFORMER, imputed=True, size=_size, pretraining="guided")
+BLEND = "blend"
+MODELS[BLEND] = Model("fraud_models.learners.blend.Blending")
 
-DEFAULT_BLEND = ("lgbm-imputed", "tabm-imputed")
+DEFAULT_BLEND = ("lgbm-imputed", "tabm-imputed")  # for a run that has no two other models
 WITHOUT_A_RUN = "lgbm-imputed"  # the model that updates keep current if no run has chosen one
 BASELINE = "lgbm-cg"
-DEFAULT_MODELS = ("lgbm-cg", "lgbm-imputed", "tabm-imputed", "ft-small-ssl", "blend")
+DEFAULT_MODELS = ("lgbm-cg", "lgbm-imputed", "tabm-imputed", "ft-small-imputed", BLEND)
 PAPER_ARMS = ("lgbm-cg", "lgbm-pooled", "lgbm-sr")
-PAPER_MODELS = (*PAPER_ARMS, *(name for name in MODELS if name.startswith(("ft-base", "ft-large"))))
+PAPER_MODELS = (
+    *PAPER_ARMS,
+    *(f"ft-{size}{start}" for size in ("base", "large") for start in ("", "-ssl", "-dml")),
+)
 DEFAULT_STUDY_MODELS = ("lgbm-cg", "lgbm-imputed", "ft-small", "ft-small-ssl")
 PAPER_STUDY_MODELS = ("lgbm-cg", "ft-large", "ft-large-ssl")  # Figure 3
 

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from fraud_models.config.models import DEFAULT_BLEND, check_model_name
+from fraud_models.config.models import BASELINE, BLEND, DEFAULT_MODELS, PAPER_MODELS, check_model_name
 from fraud_models.config.spelling import MISSING_WORDS, meanings, normal_word
 from fraud_models.config.strategies import (
     DEFAULT_STRATEGY,
@@ -252,6 +252,7 @@ class Training(Section):
 
 class Pretraining(Training):
     rows: Literal["all", "labelled", "cg_plus_frauds"] | None = None
+    start_from: str | None = None
 
 
 class Networks(Section):
@@ -339,7 +340,7 @@ class Config(Section):
     split: Split = Split()
     preset: Literal["default", "paper"] = "default"
     models: Annotated[Texts, Field(min_length=1)] | None = None
-    blend: Annotated[Texts, Field(min_length=2)] = DEFAULT_BLEND
+    blend: Annotated[Texts, Field(min_length=2)] | None = None
     refit: bool = True
     history_store: Annotated[str, AfterValidator(check_server_address)] | None = None
     seeds: Count | None = None
@@ -360,8 +361,8 @@ class Config(Section):
 
     @field_validator("blend")
     @classmethod
-    def _blends_others(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if "blend" in names:
+    def _blends_others(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if BLEND in (names or ()):
             raise ValueError("the blend cannot be one of its own members")
         return names
 
@@ -424,6 +425,10 @@ class Config(Section):
     @property
     def paper(self) -> bool:
         return self.preset == "paper"
+
+    def model_names(self, *, has_cg: bool) -> tuple[str, ...]:
+        usual = PAPER_MODELS if self.paper else DEFAULT_MODELS
+        return self.models or tuple(name for name in usual if name != BASELINE or has_cg)
 
     @property
     def run_seeds(self) -> range:

@@ -97,6 +97,7 @@ class Task:
         default_factory=dict
     )  # those of an earlier fit, or none for the defaults
     earlier: str | None = None  # the folder of a stage to train on from, for a learner that can
+    encoders: str | None = None  # the folder of a stage whose pre-trained encoders may serve again
 
     @property
     def scored(self) -> tuple[tuple[str, Rows], ...]:
@@ -137,6 +138,10 @@ class Learner(Work):
     def recipe(self) -> dict[str, str | None]:
         """The columns of the paper's Table 2."""
         return {"backbone": type(self).__name__, "pretraining": None, "training": self.train.described}
+
+    def scoring_microseconds(self, tables: Tables) -> float:
+        """Of the trained model, for one row. It is estimated and not timed, so that a run repeats."""
+        return 50
 
     def score(self, tables: Tables, margins: Callable[[Batch], np.ndarray]) -> dict[str, np.ndarray]:
         """For `Fitted.scores`, from a function that gives a batch's log-odds."""

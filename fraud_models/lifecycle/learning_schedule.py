@@ -1,6 +1,6 @@
 """When a strategy learns, and from which days. It plans each fit from the tables' counts, and trains nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -71,11 +71,17 @@ class LearningSchedule:
         )
 
     def fit(self, tables: Tables, day: date, period: Dates, earlier: str | None = None) -> Fit:
-        config = self.days.config
+        """`earlier` is the stage of the model before. A tuned model takes only its pre-trained encoders from it.
+
+        A blend is trained with one seed of each member, since a day's training is paid for every day.
+        """
+        config = self.days.config.model_copy(update={"seeds": 1})
         seed = int(np.random.default_rng([config.seed, day.toordinal()]).integers(2**31))
-        task = Task(
-            config, tables, seed, period, None, None, settings=self.recipe.settings or {}, earlier=earlier
-        )
+        task = Task(config, tables, seed, period, None, None, settings=self.recipe.settings or {})
+        if not self.strategy.tuned:
+            task = replace(task, earlier=earlier)
+        elif not config.daily.retention:  # under which an encoder may not outlive its rows
+            task = replace(task, encoders=earlier)
         return Fit.of(self.recipe.model, task)
 
 

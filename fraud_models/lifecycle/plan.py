@@ -6,9 +6,7 @@ from typing import Any, TypeVar
 
 from fraud_models.config.models import (
     BASELINE,
-    DEFAULT_MODELS,
     DEFAULT_STUDY_MODELS,
-    PAPER_MODELS,
     PAPER_STUDY_MODELS,
 )
 from fraud_models.config.schema import Config
@@ -44,10 +42,10 @@ class Plan:
     @staticmethod
     def of(config: Config, tables: Tables, **periods: Any) -> "Plan":
         """Every model with every seed. `periods` are those of `Task`, if not a run's three."""
-        usual = PAPER_MODELS if config.paper else DEFAULT_MODELS
-        names = config.models or [name for name in usual if name != BASELINE or tables.has_rows("cg")]
+        names = config.model_names(has_cg=tables.has_rows("cg"))
         tasks = [Task(config, tables, seed, **periods) for seed in config.run_seeds]
-        return Plan(config, tables, [Fit.of(name, task) for name in names for task in tasks])
+        fits = (Fit.of(name, task) for name in names for task in tasks)
+        return Plan(config, tables, list(dict.fromkeys(fits)))  # a blend is the same for every seed
 
     @staticmethod
     def of_study(config: Config, tables: Tables) -> "Plan":

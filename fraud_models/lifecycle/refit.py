@@ -53,7 +53,10 @@ class Candidate:
             raise InputError(
                 "The tables for the refit are of another version of the source. Run `tabfraud prepare`."
             )
-        task = Task(config, tables, seed, train=SPLITS, valid=None, test=None, settings=settings)
+        tested = self._fit.work.stage(self._plan.tables).folder.uri
+        task = Task(
+            config, tables, seed, train=SPLITS, valid=None, test=None, settings=settings, encoders=tested
+        )
         return Plan(config, tables, [Fit.of(self.name, task)])
 
     @cached_property
@@ -147,13 +150,12 @@ class Candidate:
     def _seen(plan: Plan, fit: Fit) -> dict[str, Any]:
         """The rows that a fit learned from."""
         tables, rows = plan.tables, fit.work.train
-        times = tables.manifest.get("times", {})
-        spans = [times[split] for split in SPLITS if split in rows.period and times.get(split, [None])[0]]
+        since, until = tables.time_range(rows.period)
         return {
             "described": rows.described,
             "rows": count(tables, rows),
             "frauds": count(tables, rows.with_label(1)),
-            "times": [spans[0][0], spans[-1][1]] if spans else None,
+            "times": [since, until] if since else None,
         }
 
 

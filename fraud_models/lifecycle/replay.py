@@ -135,9 +135,7 @@ class Replay:
         strategy, config = self.schedule.strategy, self.days.config
         transform = self.transfer.transform if strategy.transfer else self.schedule.transform(self.day)
         tables = self.days.tables.seen_through(transform)
-        fit = self.schedule.fit(
-            tables, self.day, period, earlier.folder.uri if earlier and not strategy.tuned else None
-        )
+        fit = self.schedule.fit(tables, self.day, period, earlier.folder.uri if earlier else None)
         self.train(plan := Plan(config, tables, [fit]))
         self.stage = fit.work.stage(tables)
         self.model = Trained.of_stage(self.stage, transform, self._threads)

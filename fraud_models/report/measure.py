@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fraud_models.data.tables.rows import Rows, read_columns
-from fraud_models.evaluation.metrics.bootstrap import paired_bootstrap
+from fraud_models.evaluation.metrics.bootstrap import is_reliable, paired_bootstrap
 from fraud_models.evaluation.metrics.ranking import average_precision, precision_recall_curve
 from fraud_models.learners.work import read_scores
 from fraud_models.lifecycle.choice import require_trained
 from fraud_models.lifecycle.plan import Fit, Plan
 
 MAX_SEGMENTS = 20
-MIN_FRAUD_UNITS = 20  # a bootstrap over fewer fraudulent rows or entities takes noise for a difference
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ def compare(test: Evaluation, scores: dict[str, np.ndarray]) -> dict[str, dict[s
         entity=entity,
         seed=test.plan.config.seed,
     )
-    figures, reliable = {}, len(np.unique(entity[test.label == 1])) >= MIN_FRAUD_UNITS
+    figures, reliable = {}, is_reliable(test.label, entity)
     for name, comparison in comparisons.items():
         by_seed = test.ap(scores[name])
         recall, precision = precision_recall_curve(test.label, scores[name][0], test.weight)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from fraud_models.config.models import BLEND
+
 
 def is_clear(entry: dict[str, Any]) -> bool:
     low, high = entry["difference_interval"]
@@ -20,17 +22,18 @@ def verdict(results: dict[str, Any]) -> list[str]:
     )
     tied = any(model["valid_ap"] > chosen["valid_ap"] for model in models.values())
     why = "the simplest of the models tied for best on validation" if tied else "the best on validation"
+    why = "which no model clearly beat on validation" if tied and name == BLEND else why
     if len(models) == 1:
         lines = [f"{name} is the only model that was trained.", figure]
     elif chosen is baseline:
-        lines = [f"Use {name}, the baseline: it is {why}.", figure]
+        lines = [f"Use {name}, the baseline, {why}.", figure]
     else:
         if not is_clear(chosen):
             headline = f"Use {name}, {why}. On test it shows no clear difference from {other}."
         elif chosen["difference"] > 0:
             headline = f"Use {name}: it beats {other} by more than noise."
         else:
-            headline = f"{name} was {why}, but on test it is clearly worse than {other}."
+            headline = f"The choice was {name}, {why}, but on test it is clearly worse than {other}."
         lines = [headline, figure, f"That is {_gap(chosen, baseline)}."]
     lines += [
         f"On test, {rival['name']} is higher still: {_gap(rival, baseline)}. Test rows take no part in the choice."

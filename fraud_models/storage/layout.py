@@ -2,6 +2,7 @@
 
 RESULTS, REPORT, MODEL = "results.json", "report.html", "model"
 STUDY = "study"
+ENCODERS = "encoders"  # the pre-trained ones, for other runs to start from
 TABLES_FOLDER, STAGES = "tables", "stages"
 REFIT, BACKTEST, DAILY, DRY_RUN = "refit", "backtest", "daily", "dry-run"  # each has tables of its own
 SCRATCH = "scratch"  # inside a folder of tables, while they are built

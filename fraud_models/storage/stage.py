@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 from pydantic import BaseModel
@@ -23,7 +23,7 @@ def fingerprint(*inputs: Any) -> str:
         if isinstance(value, BaseModel):
             return value.model_dump(mode="json")
         if is_dataclass(value) and not isinstance(value, type):
-            return asdict(value)
+            return {field.name: getattr(value, field.name) for field in fields(value) if field.compare}
         raise TypeError(f"{value!r} cannot be part of a fingerprint")
 
     text = json.dumps(inputs, sort_keys=True, default=plain)

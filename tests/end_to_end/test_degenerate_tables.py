@@ -13,7 +13,15 @@ from fraud_models.report.publish import publish_model, publish_report
 from fraud_models.storage.location import Location
 from tests.support import configure
 
-MODELS = ["lgbm-cg", "lgbm-imputed", "tabm-imputed", "ft-small-ssl", "ft-small-dml", "blend"]
+MODELS = [
+    "lgbm-cg",
+    "lgbm-imputed",
+    "tabm-imputed",
+    "ft-small-ssl",
+    "ft-small-dml",
+    "ft-small-imputed",
+    "blend",
+]
 N_ROWS, N_TRAIN = 3000, 2049  # with the batches below, the last one has one row
 ROLES = {
     "label": "y",

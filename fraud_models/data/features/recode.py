@@ -50,12 +50,14 @@ class Recoder:
 
 
 def _number_mapping(stored: Numerical, wanted: Numerical) -> _Mapping:
-    """Exact at the knots of `stored`, and everywhere if the curve of `wanted` is a part of its curve."""
+    """Exact but for rounding, within the range of `stored`."""
     first = int(np.searchsorted(stored.knots, wanted.knots[0]))
     part = slice(first, first + len(wanted.knots))
     if (stored.knots[part], stored.scores[part]) == (wanted.knots, wanted.scores):
         return lambda scores: scores.clip(np.float32(wanted.scores[0]), np.float32(wanted.scores[-1]))
-    return Curve(stored.scores, wanted.apply(np.array(stored.knots)).tolist())
+    knots = np.union1d(stored.knots, np.clip(wanted.knots, stored.knots[0], stored.knots[-1]))
+    scores, distinct = np.unique(stored.apply(knots), return_index=True)
+    return Curve(scores.tolist(), wanted.apply(knots[distinct]).tolist())
 
 
 def _code_mapping(stored: Categorical, wanted: Categorical) -> np.ndarray:

@@ -175,6 +175,19 @@ class Tables:
         counts = self.manifest["counts"][table]
         return sum(counts[split][what] for split in splits_of(period) if split in counts)
 
+    def time_range(self, period: Period) -> tuple[str, str]:
+        """ISO times that enclose the period's rows. They are empty if rows have no time."""
+        times = self.manifest.get("times") or {}
+        ends = [
+            end
+            for split in splits_of(period)
+            for end in (
+                times.get(split, ()) if split in SPLITS else (f"{split}T00:00:00", f"{split}T23:59:59")
+            )
+            if end
+        ]
+        return min(ends, default=""), max(ends, default="")
+
     def has_rows(self, table: str) -> bool:
         """Daily tables say so for their first days, so that no later day changes how an earlier one is read."""
         counts = self.manifest.get("first_counts", self.manifest["counts"])

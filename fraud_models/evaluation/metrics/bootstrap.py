@@ -13,6 +13,7 @@ from scipy.sparse import csc_array
 
 from fraud_models.evaluation.metrics.ranking import average_precision
 
+MIN_FRAUD_UNITS = 20  # a bootstrap over fewer fraudulent rows or entities takes noise for a difference
 _RESAMPLES_PER_BLOCK = 64
 _MAX_BLOCK_CELLS = 2**25  # 128 MB of float32
 
@@ -72,6 +73,10 @@ def paired_bootstrap(
         )
         for name in scores
     }
+
+
+def is_reliable(label: np.ndarray, entity: np.ndarray) -> bool:
+    return len(np.unique(entity[label == 1])) >= MIN_FRAUD_UNITS
 
 
 def _check(

@@ -32,6 +32,17 @@ class Architecture:
         if self.n_bins < 0:
             raise ValueError(f"n_bins must not be negative, got {self.n_bins}")
 
+    def scoring_microseconds(self, n_features: int) -> float:
+        """Roughly, for one row on one core: a fixed cost for each block, and 20 multiplications a nanosecond."""
+        if self.n_mlps:
+            products: float = (
+                self.n_mlps * self.d_ffn * (n_features * self.d_token + (self.n_blocks - 1) * self.d_ffn)
+            )
+        else:
+            per_token = self.d_token * (4 * self.d_token + 3 * self.d_ffn + 2 * n_features)
+            products = (self.n_blocks - 0.75) * n_features * per_token  # the last block has one query
+        return 35 * self.n_blocks + products / 20_000
+
 
 _SIZES = {
     "small": Architecture(d_token=32, n_heads=2, n_blocks=2, d_ffn=64),

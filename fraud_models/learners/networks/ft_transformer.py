@@ -66,9 +66,9 @@ class FTTransformer(Encoder):
         """Each row's CLS embedding, [B, D]. The last block computes no other token."""
         return self._encode(numbers, categories, n_outputs=1)[:, 0]
 
-    def encode_features(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        """Each feature's embedding, [B, M + L, D]."""
-        return self._encode(numbers, categories, n_outputs=self.n_tokens)[:, 1:]
+    def encode_tokens(self, numbers: Tensor, categories: Tensor) -> Tensor:
+        """The embeddings of CLS and of each feature, [B, T, D]."""
+        return self._encode(numbers, categories, n_outputs=self.n_tokens)
 
     def _encode(self, numbers: Tensor, categories: Tensor, n_outputs: int) -> Tensor:
         x = self.tokenizer(numbers, categories)

@@ -9,12 +9,14 @@ from fraud_models.data.tables.populations import rows_of
 from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.tables import Tables
 from fraud_models.learners.networks.architecture import Architecture, architecture
+from fraud_models.learners.networks.pretrained import Pretrained, encoder_files
 from fraud_models.learners.networks.training.schedule import ObjectiveName, Schedule, schedule
 from fraud_models.learners.soft_labels.rows import Imputing, training_rows
 from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work
 
 ENCODER_FILE, MODEL_FILE = "encoder.safetensors", "model.onnx"
 GENUINE_PER_FRAUD = 15  # in an epoch of a network that trains on all traffic
+_OBJECTIVES = {"ssl": "SSL", "dml": "DML", "guided": "SSL with labels"}
 UNTUNED_EPOCHS = 10  # with no validation period to stop on, and no earlier fit to go by
 
 
@@ -39,6 +41,9 @@ class NetworkWork(Work):
 
 @dataclass(frozen=True)
 class Pretraining(NetworkWork):
+    name: str  # which encoders can take each other's place
+    start: Pretrained | None
+
     @property
     def run_stage(self) -> str:
         return "pretrain"
@@ -49,15 +54,33 @@ class Pretraining(NetworkWork):
             return None
         config, tables = task.config, task.tables
         by_table_2: RowSet = "labelled" if model.size == "large" else "cg_plus_frauds"
-        name = config.pretrain.rows or (by_table_2 if config.paper else "all")
-        if model.pretraining == "dml":  # it learns from labels, so those that a study drops must leave it too
-            train = rows_of(tables, "labelled" if name == "all" else name, task.train, subset=task.subset)
-        else:
+        name = config.pretrain.rows or (by_table_2 if _follows_paper(model, task) else "all")
+        if model.pretraining == "ssl":
             train = rows_of(tables, name, task.train)
-        plan = _schedule(model, task, config.pretrain, model.pretraining, count(tables, train))
+        else:  # it learns from labels, so those that a study drops must leave it too
+            name = "labelled" if (name, model.pretraining) == ("all", "dml") else name
+            train = rows_of(tables, name, task.train, subset=task.subset)
+        share = _genuine_share(tables, train) if model.pretraining == "guided" else 1.0
+        plan = _schedule(model, task, config.pretrain, model.pretraining, rows_an_epoch(tables, train, share))
+        paper = _follows_paper(model, task)
+        kind = f"ft-{model.size}-{model.pretraining}{'-paper' * paper}"
+        if start := Pretrained.find(kind, task.encoders) if task.encoders else None:
+            plan = replace(plan, epochs=0)
+        elif config.pretrain.start_from:
+            start = Pretrained.named_by_user(kind, config.pretrain.start_from, tables, task.valid)
+            plan = replace(plan, epochs=config.pretrain.epochs or 0)
         # The paper repeats each whole run. By default, one pre-trained encoder serves every seed.
-        seed = task.seed if config.paper else config.seed
-        return Pretraining(seed, train, model.pretraining, _architecture(model, task), plan, config.paper)
+        seed, shape = task.seed if paper else config.seed, _architecture(model, task)
+        return Pretraining(
+            seed, train, model.pretraining, shape, plan, paper, kind, start, genuine_share=share
+        )
+
+    def files(self, tables: Tables) -> dict[str, bytes]:
+        """Of the finished work, for later work to start from."""
+        saw_labels = self.objective != "ssl" and self.schedule.epochs
+        own = tables.time_range(self.train.period)[1] if saw_labels else ""
+        until = max(own, self.start.description["labels_until"] if self.start else "")
+        return encoder_files(self.name, self.stage(tables).read(ENCODER_FILE), tables.transform, until)
 
 
 @dataclass(frozen=True)
@@ -66,19 +89,22 @@ class Finetuning(NetworkWork, Learner):
     start: Pretraining | None
     size: Size
     imputing: Imputing | None = None
+    # The numbers whose exact values it tells apart. With None, it finds them itself.
+    exact_values: tuple[str, ...] | None = field(default=(), kw_only=True)
 
     @classmethod
     def of(cls, model: Model, task: Task) -> "Finetuning":
         assert model.size
         tables, (train, valid, imputing) = task.tables, training_rows(model, task)
-        n_rows, share = count(tables, train), 1.0
-        if model.imputed:  # an epoch has every fraud and every soft label
-            share = min(GENUINE_PER_FRAUD * (n_rows - count(tables, train.with_label(0))) / n_rows, 1)
+        share = _genuine_share(tables, train) if model.imputed else 1.0
         plan = _schedule(model, task, task.config.finetune, "supervised", rows_an_epoch(tables, train, share))
         if not valid:
             plan = replace(plan, epochs=task.settings.get("best_epoch", min(UNTUNED_EPOCHS, plan.epochs)))
         shape, start = _architecture(model, task), Pretraining.of(model, task)
         options: dict[str, Any] = {"genuine_share": share, "scored": task.scored}
+        if model.imputed:
+            known = task.settings.get("exact_values")
+            options["exact_values"] = None if known is None else tuple(known)
         paper = _follows_paper(model, task)
         return cls(
             task.seed, train, "supervised", shape, plan, paper, valid, start, model.size, imputing, **options
@@ -91,19 +117,32 @@ class Finetuning(NetworkWork, Learner):
     def needs(self) -> list[Work]:
         return [work for work in (self.imputing, self.start) if work]
 
+    def scoring_microseconds(self, tables: Tables) -> float:
+        lookup = 50 * bool(self.stage(tables).manifest["settings"]["exact_values"])
+        return lookup + self.architecture.scoring_microseconds(len(tables.transform.names))
+
     def fit(self, tables: Tables, n_threads: int) -> Fitted:
         return _trainer(tables, n_threads).fit(self, self.kind)
 
 
 class Transformer(Finetuning):
     def recipe(self) -> dict[str, str | None]:
-        start = f"{self.start.objective.upper()} on {self.start.train.described}" if self.start else None
+        start = None
+        if before := self.start:
+            rows = before.train.described if before.schedule.epochs else "an earlier run's rows"
+            start = f"{_OBJECTIVES[before.objective]} on {rows}"
         return super().recipe() | {"backbone": f"FT-{self.size}", "pretraining": start}
 
 
 class Tabm(Finetuning):
     def recipe(self) -> dict[str, str | None]:
         return super().recipe() | {"backbone": "TabM"}
+
+
+def _genuine_share(tables: Tables, rows: Rows) -> float:
+    """An epoch has every fraud and every row without a label."""
+    n_rows = count(tables, rows)
+    return min(GENUINE_PER_FRAUD * (n_rows - count(tables, rows.with_label(0))) / n_rows, 1)
 
 
 def rows_an_epoch(tables: Tables, rows: Rows, genuine_share: float) -> int:

@@ -28,9 +28,11 @@ class TabM(Encoder):
         return self.architecture.n_mlps * (2 * self.d_input + 4 * self.architecture.d_ffn)
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        """Each MLP's log-odds of fraud, [MLPs, B]."""
+        """Each MLP's last hidden layer, [B, MLPs, width]."""
         x = self.tokenizer(numbers, categories)[:, 1:].flatten(1)
         # Its own `forward` joins inputs by an operation that ONNX lacks.
-        return self.ensemble.output(self.ensemble.backbone(self.ensemble.ensemble_view(x)))[..., 0].transpose(
-            0, 1
-        )
+        return self.ensemble.backbone(self.ensemble.ensemble_view(x))
+
+    def margins(self, hidden: Tensor) -> Tensor:
+        """Each MLP's log-odds of fraud, [MLPs, B]."""
+        return self.ensemble.output(hidden)[..., 0].transpose(0, 1)

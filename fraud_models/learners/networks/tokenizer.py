@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fraud_models.learners.networks.architecture import Architecture
+from fraud_models.learners.networks.exact_values import ExactValues
 
 # Bins cut this span of the standard normal inputs into equal widths, not equal shares of the rows:
 # rare events lie in the tails, where equal shares would leave a single bin.
@@ -40,12 +41,14 @@ class Tokenizer(nn.Module):
         offsets = torch.tensor([0, *accumulate(cardinalities)])[:-1]
         self.register_buffer("offsets", offsets, persistent=False)
         self.register_buffer("bin_centres", torch.arange(n_bins) - (n_bins - 1) / 2, persistent=False)
+        self.exact_values: ExactValues | None = None  # they need labels, so fine-tuning adds them
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
         """[B, M] and [B, L] -> [B, T, D]."""
         features = []
         if self.n_numbers:
-            features.append(torch.bmm(self._expand(numbers.T[..., None]), self.numbers).transpose(0, 1))
+            binned = torch.bmm(self._expand(numbers.T[..., None]), self.numbers).transpose(0, 1)
+            features.append(binned + self.exact_values(numbers, categories) if self.exact_values else binned)
         if self.n_categories:
             features.append(functional.embedding(categories + self.offsets, self.categories))
         tokens = torch.cat(features, 1) + self.bias

@@ -12,18 +12,21 @@ import torch.distributed as dist
 
 from fraud_models.data.batch import Batch, fill_missing
 from fraud_models.data.features.transform import FeatureTransform
-from fraud_models.data.tables.rows import batches
+from fraud_models.data.tables.rows import Rows, batches
 from fraud_models.data.tables.shuffle import Shuffled, WithFrauds, rebatch, short_epochs, thinned
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import TabfraudError
 from fraud_models.learners.networks.architecture import Architecture
 from fraud_models.learners.networks.encoder import Encoder
+from fraud_models.learners.networks.exact_values import ExactValues, telling_numbers
 from fraud_models.learners.networks.ft_transformer import FTTransformer
 from fraud_models.learners.networks.learners import (
     ENCODER_FILE,
     MODEL_FILE,
     Finetuning,
     NetworkWork,
+    Pretraining,
+    Transformer,
     rows_an_epoch,
 )
 from fraud_models.learners.networks.objectives.objective import Objective
@@ -45,6 +48,7 @@ from fraud_models.progress import Meter
 CHECKPOINT_FILE = "checkpoint.safetensors"
 MAX_VALID_ROWS = 500_000
 _VALID_BATCH_ROWS = 8192
+_SAMPLE_CELLS = 8_000_000  # of the rows that describe exact values
 
 
 def build_encoder(transform: FeatureTransform, architecture: Architecture) -> Encoder:
@@ -97,13 +101,22 @@ class NetworkTrainer:
         assert isinstance(classifier, Classifier)
         if work.start:
             load_weights(classifier.encoder, work.start.stage(self._tables).read(ENCODER_FILE))
+        exact = self._add_exact_values(work, classifier.encoder)
         history = self._train(work, name, classifier, self._validation_batches(work))
+        files = work.start.files(self._tables) if work.start and not work.paper else {}
         losses = [record.get("valid_loss", -record["epoch"]) for record in history]
         return Fitted(
-            members=[{"file": MODEL_FILE, "missing_as_zero": work.paper}],
-            files={MODEL_FILE: to_onnx(classifier)} if self._rank == 0 else {},
+            members=[
+                {
+                    "file": MODEL_FILE,
+                    "missing_as_zero": work.paper,
+                    "transformer": isinstance(work, Transformer),
+                }
+            ],
+            files=files | {MODEL_FILE: to_onnx(classifier)} if self._rank == 0 else {},
             scores=work.score(self._tables, lambda batch: self._margins(work, classifier, batch)),
-            settings=asdict(work.schedule) | {"best_epoch": int(np.argmin(losses)) + 1},
+            settings=asdict(work.schedule)
+            | {"best_epoch": int(np.argmin(losses)) + 1, "exact_values": exact},
             history=history,
         )
 
@@ -114,7 +127,14 @@ class NetworkTrainer:
             if self._rank == 0:
                 work.save(self._tables, fitted, workers=self._n_workers)
         else:
-            history = self._train(work, name, objective := self.build(work), None)
+            assert isinstance(work, Pretraining)
+            objective = self.build(work)
+            if start := work.start:
+                shared = start.shared_rows(self._tables.transform)
+                load_weights(
+                    objective.encoder, start.weights(), {f"tokenizer.{k}": v for k, v in shared.items()}
+                )
+            history = self._train(work, name, objective, None) if work.schedule.epochs else []
             if self._rank == 0:
                 weights = {ENCODER_FILE: dump_weights(objective.encoder)}
                 stage.commit(
@@ -157,6 +177,25 @@ class NetworkTrainer:
         if meter:
             meter.finish()
         return history
+
+    def _add_exact_values(self, work: Finetuning, encoder: Encoder) -> list[str]:
+        """Returns the names of the numbers whose exact values the encoder now tells apart."""
+
+        def sample(rows: Rows) -> Batch:
+            n_rows = _SAMPLE_CELLS // len(self._tables.columns)
+            drawn = next(Shuffled(self._tables, rows, seed=work.seed).epoch(0, n_rows))
+            return drawn[drawn.weight > 0]
+
+        if work.exact_values == ():
+            return []
+        names, rows = [feature.name for feature in self._tables.transform.numerical], sample(work.train)
+        if work.exact_values is None:
+            columns = telling_numbers(rows, sample(work.valid) if work.valid else None)
+        else:
+            columns = [column for column, name in enumerate(names) if name in work.exact_values]
+        if columns:
+            encoder.tokenizer.exact_values = ExactValues(rows, columns, work.architecture.d_token)
+        return [names[column] for column in columns]
 
     def _validation_batches(self, work: Finetuning) -> Callable[[], Iterator[Batch]] | None:
         """Beyond MAX_VALID_ROWS, the same random ones in every epoch, so that its cost stops growing too."""

@@ -83,5 +83,9 @@ class Boosting(Learner):
 
         return TreeTrainer(tables, n_threads=n_threads).fit(self)
 
+    def scoring_microseconds(self, tables: Tables) -> float:
+        settings = self.stage(tables).manifest["settings"]
+        return 10 + settings["n_trees"] * settings["max_depth"] / 100
+
     def recipe(self) -> dict[str, str | None]:
         return super().recipe() | {"backbone": "LightGBM"}

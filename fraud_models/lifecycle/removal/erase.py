@@ -20,7 +20,7 @@ from fraud_models.data.tables.tables import OWNERS, RECENT, RUN
 from fraud_models.errors import InputError
 from fraud_models.lifecycle.removal.purge import purge
 from fraud_models.lifecycle.stores import NOT_FILLED, clear_stores
-from fraud_models.storage.layout import DAILY, MODEL, REFIT, STAGES, TABLES_FOLDER
+from fraud_models.storage.layout import DAILY, ENCODERS, MODEL, REFIT, STAGES, TABLES_FOLDER
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import MANIFEST, Stage
 
@@ -144,6 +144,8 @@ def _entity_hashes(entity: str) -> set[int]:
 
 
 def _bundles(workdir: Location) -> Iterator[tuple[Location, dict]]:
+    if Stage(workdir / ENCODERS).done:
+        yield workdir / ENCODERS, {}  # they may be those of several runs
     owners = [*(workdir / STAGES).folders(), *(workdir / DAILY / "releases").folders()]
     for folder in [
         workdir / MODEL,

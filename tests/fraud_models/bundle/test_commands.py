@@ -9,6 +9,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from deltalake import write_deltalake
+from sklearn.linear_model import LinearRegression
 
 from fraud_models import load_bundle
 from fraud_models.bundle.bundle import Bundle
@@ -16,6 +17,7 @@ from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.score_table import score_table
 from fraud_models.cli.app import main
 from fraud_models.data.sources.source import Source
+from fraud_models.lifecycle.refit import Candidate
 from fraud_models.storage.location import Location
 from tests.fraud_models.bundle.kept import FOLDER, ROWS
 
@@ -134,10 +136,28 @@ def test_drift_names_what_changed(tabfraud, tmp_path):
     assert tabfraud("drift", TREES, "in.parquet", "-o", "in.parquet")[0] == 2
 
 
+def test_embed_writes_what_the_api_gives_and_a_head_reads_the_score_from(tabfraud, finished, traffic):
+    Candidate.of(finished, "ft-small-imputed").tested_bundle.write(Location("model"))
+    model, rows = load_bundle("model"), traffic[:300]
+    for n_rows in (0, 300):
+        pq.write_table(rows[:n_rows], "in.parquet")
+        assert tabfraud("embed", "model", "in.parquet", "-o", "out.parquet")[0] == 0
+        written = pq.read_table("out.parquet")
+        assert (written.schema.names, len(written)) == (["txn", "embedding"], n_rows)
+    embeddings = np.array(written["embedding"].to_pylist(), np.float32)
+    np.testing.assert_array_equal(embeddings, model.embed(rows))
+    np.testing.assert_allclose(embeddings[7], model.embed(rows.to_pylist()[7]), atol=1e-5)
+    margins = model.model.margins(*model.transform.apply(rows.combine_chunks().to_batches()[0]))
+    assert LinearRegression().fit(embeddings.clip(0), margins).score(embeddings.clip(0), margins) > 0.9999
+    assert tabfraud("embed", "model", "in.parquet", "-o", "out.csv")[0] == 2
+    status, printed = tabfraud("embed", TREES, FOLDER / "rows.csv", "-o", "trees.parquet")
+    assert (status, "tabfraud export" in printed) == (2, True)
+
+
 def test_export_replaces_only_a_bundle(tabfraud, finished, tmp_path):
     workdir = shutil.copytree(finished.config.workdir, tmp_path / "run")
     config = [Location(finished.config.workdir).parent / "run.yaml", f"--set=workdir={workdir}"]
-    for model in ("lgbm-cg", "blend", "ft-small-ssl"):
+    for model in ("lgbm-cg", "blend", "ft-small-imputed"):
         assert tabfraud("export", *config, model, "-o", "out")[0] == 0
         assert load_bundle("out").name == model
     assert not (tmp_path / "out/model.txt").exists()

@@ -14,23 +14,49 @@ from fraud_models.lifecycle.plan import Fit, Plan, train_here
 from fraud_models.lifecycle.trained import Trained
 from fraud_models.storage.location import Location
 
+HALVES = np.array([0.5, 0.5])
+
 
 def test_the_weights_are_scikit_learns_slopes_and_never_negative():
     rng = np.random.default_rng(0)
     margins, weight = rng.normal(size=(30_000, 2)), rng.choice([1.0, 3.0], 30_000)
     label = rng.random(30_000) < expit(margins @ [1.5, 0.5] - 1)
     slopes = LogisticRegression(C=np.inf).fit(margins, label, weight).coef_[0]
-    assert blend_weights(margins, label, weight) == pytest.approx(slopes / slopes.sum(), abs=0.005)
-    assert blend_weights(margins * [1, -1], label, weight).tolist() == [1, 0]
+    assert blend_weights(margins, label, weight, HALVES) == pytest.approx(slopes / slopes.sum(), abs=0.005)
+    assert blend_weights(margins * [1, -1], label, weight, HALVES).tolist() == [1, 0]
 
 
-def test_a_blends_scores_are_its_members_weighted(finished):
-    for work in finished.work(Blending):
-        stage = work.stage(finished.tables)
-        weights = [each["weight"] for each in stage.manifest["settings"].values()]
-        members = [read_scores(member.stage(finished.tables), "test") for member in work.members]
-        np.testing.assert_allclose(read_scores(stage, "test"), np.dot(weights, members), atol=0.01)
-        assert sum(weights) == pytest.approx(1, abs=0.002)
+def test_few_frauds_leave_the_weights_near_the_usual_ones_at_any_scale():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        truth = 1.5 * rng.normal(size=500) - 4
+        label, margins = rng.random(500) < expit(truth), truth[:, None] + 0.4 * rng.normal(size=(500, 2))
+        assert blend_weights(margins, label, np.ones(500), HALVES) == pytest.approx(HALVES, abs=0.25)
+        assert blend_weights(1.5 * margins, label, np.ones(500), HALVES).all()
+
+
+def test_one_blend_takes_every_model_and_seed_and_its_scores_are_theirs_weighted(finished):
+    (work,), tables = finished.work(Blending), finished.tables
+    assert work.needs() == [fit.work for fit in finished.fits if fit.model != "blend"]
+    stage = work.stage(tables)
+    kept = stage.manifest["settings"]
+    expected = sum(
+        kept[m.name]["weight"]
+        * np.mean([read_scores(seed.stage(tables), "test") for seed in m.seeds], axis=0)
+        for m in work.members
+        if m.name in kept
+    )
+    np.testing.assert_allclose(read_scores(stage, "test"), expected, atol=1e-4)
+    assert sum(each["weight"] for each in stage.manifest["members"]) == pytest.approx(1)
+    assert len(stage.manifest["members"]) == 2 * len(kept)
+
+
+def test_seeds_are_left_out_where_one_row_would_take_too_long(finished, monkeypatch):
+    monkeypatch.setattr("fraud_models.learners.blend.MAX_MICROSECONDS", 1)
+    (work,) = finished.work(Blending)
+    fitted = work.fit(finished.tables, 1)
+    assert {len(each["seeds"]) for each in fitted.settings.values()} == {1}
+    assert sum(each["weight"] for each in fitted.members) == pytest.approx(1)
 
 
 def test_a_blend_alone_trains_its_members_and_lists_only_itself(finished):
@@ -43,12 +69,12 @@ def test_a_blend_alone_trains_its_members_and_lists_only_itself(finished):
 def test_two_lightgbm_members_both_reach_the_bundle(finished, tmp_path):
     config = finished.config.model_copy(update={"blend": ("lgbm-cg", "lgbm-imputed")})
     tables = replace(finished.tables, stages=Location(tmp_path))
-    halves = {name: {"weight": 0.5, "settings": {}} for name in config.blend}
+    halves = {name: {"weight": 0.5, "seeds": [{}]} for name in config.blend}
     fit = Fit.of("blend", Task(config, tables, 0, valid=None, settings=halves))
     train_here(Plan(config, tables, [fit]))
     model = Trained.of_stage(fit.work.stage(tables), tables.transform)
     assert len(set(model.files.values())) == len(model.members) == 2
-    apart = [read_scores(member.stage(tables), "test") for member in fit.work.members]
+    apart = [read_scores(member.stage(tables), "test") for member in fit.work.needs()]
     assert np.abs(apart[0] - apart[1]).max() > 0.5
     rows = Batch.concatenate(list(batches(tables, dict(fit.work.scored)["test"])))
     np.testing.assert_allclose(model.margins(rows), np.mean(apart, axis=0), atol=1e-5)

@@ -88,7 +88,7 @@ def study(finished, tmp_path_factory):
     folder = tmp_path_factory.mktemp("study") / "run"
     shutil.copytree(finished.config.workdir, folder)
     shares = finished.config.study.model_copy(update={"shares": (0.0001, 0.3)})
-    config = finished.config.model_copy(update={"study": shares, "models": ("lgbm-cg", "ft-small-ssl")})
+    config = finished.config.model_copy(update={"study": shares, "models": ("lgbm-cg", "tabm-imputed")})
     plan = Plan.of_study(config, replace(finished.tables, stage=Stage(Location(folder / "tables"))))
     train_here(plan)
     return gather_study(plan)

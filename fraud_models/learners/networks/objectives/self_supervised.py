@@ -10,7 +10,6 @@ from fraud_models.learners.networks.encoder import Encoder
 from fraud_models.learners.networks.ft_transformer import FTTransformer
 from fraud_models.learners.networks.objectives.objective import Objective
 
-CORRUPTION_RATE = 0.4
 GAMMA = 0.5
 
 
@@ -51,6 +50,8 @@ class _CategoryGroup(nn.Module):
 class SelfSupervised(Objective):
     """Equations 4 to 12. With `paper`, a cell counts as corrupted even if it drew its own value."""
 
+    corruption_rate = 0.4
+
     def __init__(self, encoder: Encoder, *, paper: bool) -> None:
         super().__init__(encoder)
         self.paper = paper
@@ -73,23 +74,20 @@ class SelfSupervised(Objective):
         return noisy_numbers, noisy_categories, numbers, batch.categories, mask, share
 
     def _corrupt(self, cells: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        mask = rng.random(cells.shape, np.float32) < CORRUPTION_RATE
+        mask = rng.random(cells.shape, np.float32) < self.corruption_rate
         noisy = np.where(mask, rng.permuted(cells, axis=0), cells)
         if not self.paper:
             mask = (noisy != cells) & ~(np.isnan(noisy) & np.isnan(cells))
         return noisy, mask
 
-    def forward(
-        self,
-        noisy_numbers: Tensor,
-        noisy_categories: Tensor,
-        numbers: Tensor,
-        categories: Tensor,
-        mask: Tensor,
-        share: Tensor,
-    ) -> Tensor:
+    def forward(self, noisy_numbers: Tensor, noisy_categories: Tensor, *targets: Tensor) -> Tensor:
         assert isinstance(self.encoder, FTTransformer)
-        embeddings = self.encoder.encode_features(noisy_numbers, noisy_categories)  # [B, M + L, D]
+        return self.loss(self.encoder.encode_tokens(noisy_numbers, noisy_categories), *targets)
+
+    def loss(
+        self, tokens: Tensor, numbers: Tensor, categories: Tensor, mask: Tensor, share: Tensor
+    ) -> Tensor:
+        embeddings = tokens[:, 1:]  # [B, M + L, D]
         of_numbers, of_categories = embeddings.split([numbers.shape[1], categories.shape[1]], 1)
 
         reconstruction = torch.zeros_like(share)  # equation 6

@@ -23,8 +23,11 @@ class Classifier(Objective):
     diversity = 0.0
 
     @abstractmethod
+    def outputs(self, numbers: Tensor, categories: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member's log-odds, [members, B], and the embeddings that they are read from, [B, ...]."""
+
     def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        """[members, B]."""
+        return self.outputs(numbers, categories)[0]
 
     def margin(self, numbers: Tensor, categories: Tensor) -> Tensor:
         """The log-odds of fraud, [B]."""
@@ -55,20 +58,21 @@ class Supervised(Classifier):
         super().__init__(encoder)
         self.head = nn.Linear(encoder.architecture.d_token, 2)
 
-    def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
+    def outputs(self, numbers: Tensor, categories: Tensor) -> tuple[Tensor, Tensor]:
         embeddings = self.encoder(numbers, categories)
         # bfloat16 would round a margin of -7 to the nearest 0.03.
         with torch.autocast(embeddings.device.type, enabled=False):
             logits = self.head(embeddings.float().relu())
         # A softmax over two outputs is the sigmoid of their difference.
-        return (logits[:, 1] - logits[:, 0])[None]
+        return (logits[:, 1] - logits[:, 0])[None], embeddings
 
 
 class EnsembleEncoder(Classifier):
-    """For an encoder that gives its members' log-odds itself, as TabM does."""
+    """For an encoder that has its members' heads itself, as TabM does."""
 
-    def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        return self.encoder(numbers, categories).float()
+    def outputs(self, numbers: Tensor, categories: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.encoder(numbers, categories)
+        return self.encoder.margins(hidden).float(), hidden.mean(1)  # type: ignore[operator]
 
 
 class Committee(Classifier):
@@ -82,8 +86,9 @@ class Committee(Classifier):
     def encoder(self) -> Encoder:  # type: ignore[override]
         return self.members[0].encoder  # type: ignore[return-value]
 
-    def member_margins(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        return torch.cat([member.member_margins(numbers, categories) for member in self.members])  # type: ignore[operator]
+    def outputs(self, numbers: Tensor, categories: Tensor) -> tuple[Tensor, Tensor]:
+        each = [member.outputs(numbers, categories) for member in self.members]  # type: ignore[operator]
+        return torch.cat([margins for margins, _ in each]), each[0][1]
 
 
 def classifier(encoder: Encoder) -> Classifier:

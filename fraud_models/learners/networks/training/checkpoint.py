@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 
 import numpy as np
 import safetensors.torch
@@ -38,9 +39,15 @@ def dump_weights(module: nn.Module) -> bytes:
     return _dump(module.state_dict())
 
 
-def load_weights(module: nn.Module, data: bytes) -> None:
-    tensors = _load(data)
-    found, wanted = ({(k, v.shape) for k, v in each.items()} for each in (tensors, module.state_dict()))
+def load_weights(
+    module: nn.Module, data: bytes, rows: Mapping[str, tuple[list[int], list[int]]] = {}
+) -> None:
+    """Of a tensor that is named in `rows`, only the first list's rows are taken, and put in the second's places."""
+    tensors, own = _load(data), snapshot(module.state_dict())
+    for name, (saved, places) in rows.items():
+        own[name][places] = tensors[name][saved]
+        tensors[name] = own[name]
+    found, wanted = ({(k, v.shape) for k, v in each.items()} for each in (tensors, own))
     if found != wanted:
         raise TabfraudError(
             f"The saved weights belong to another network (at {min(found ^ wanted)[0]}). Train again."

@@ -12,17 +12,18 @@ from fraud_models.learners.networks.folded_attention import fold_attention
 from fraud_models.learners.networks.objectives.supervised import Classifier
 
 
-class _Margin(nn.Module):
+class _Outputs(nn.Module):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
         self.classifier = classifier
 
-    def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
-        return self.classifier.margin(numbers, categories)
+    def forward(self, numbers: Tensor, categories: Tensor) -> tuple[Tensor, Tensor]:
+        margins, embeddings = self.classifier.outputs(numbers, categories)
+        return margins.mean(0), embeddings
 
 
 def to_onnx(classifier: Classifier) -> bytes:
-    """`numbers` (float32 [B, M]) and `categories` (int64 [B, L]) -> `margin` (float32 [B]).
+    """`numbers` (float32 [B, M]) and `categories` (int64 [B, L]) -> `margin` [B] and `embedding` [B, D].
 
     A missing number is NaN. An input with no columns is absent from the graph.
     """
@@ -35,12 +36,12 @@ def to_onnx(classifier: Classifier) -> bytes:
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.simplefilter("ignore", torch.jit.TracerWarning)
         torch.onnx.export(
-            fold_attention(_Margin(copy.deepcopy(classifier)).cpu()).eval(),
+            fold_attention(_Outputs(copy.deepcopy(classifier)).cpu()).eval(),
             example,
             buffer,  # type: ignore[arg-type]
             input_names=["numbers", "categories"],
-            output_names=["margin"],
-            dynamic_axes={name: {0: "rows"} for name in ("numbers", "categories", "margin")},
+            output_names=["margin", "embedding"],
+            dynamic_axes={name: {0: "rows"} for name in ("numbers", "categories", "margin", "embedding")},
             opset_version=17,
             dynamo=False,
         )

@@ -6,7 +6,7 @@ from typing import Literal
 
 from fraud_models.learners.networks.architecture import Size
 
-ObjectiveName = Literal["supervised", "ssl", "dml"]
+ObjectiveName = Literal["supervised", "ssl", "dml", "guided"]
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ def _default(objective: ObjectiveName, size: Size, n_rows: int) -> Schedule:
     )
     if objective == "supervised":
         return common
-    # Metric learning sees labels, so it overfits where self-supervision would still improve.
-    n_passes, max_rows = (20, 750_000) if objective == "ssl" else (5, 500_000)
+    # What sees labels overfits where self-supervision would still improve.
+    n_passes, max_rows = {"ssl": (20, 750_000), "guided": (12, 750_000), "dml": (5, 500_000)}[objective]
     pretraining = replace(
         common,
         batch_size=_batch_size(n_rows, least=256, most=512),

@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import roc_auc_score
+
+from fraud_models.bundle.scorers import NetworkScorer
+from fraud_models.data.batch import Batch
+from fraud_models.data.features.fit import fit_quantiles
+from fraud_models.data.features.parsing import Notation
+from fraud_models.data.features.recode import Recoder
+from fraud_models.data.features.transform import FeatureTransform, Numerical
+from fraud_models.learners.networks.architecture import architecture
+from fraud_models.learners.networks.exact_values import ExactValues, telling_numbers
+from fraud_models.learners.networks.ft_transformer import FTTransformer
+from fraud_models.learners.networks.objectives.supervised import classifier
+from fraud_models.learners.networks.tabm import TabM
+from fraud_models.learners.networks.training.export import to_onnx
+from fraud_models.learners.networks.training.loop import predict
+
+SMOOTH, PRICE, NOISE = range(3)
+
+
+def priced(n_rows, seed, risks_seed=0):
+    """Each of 500 prices has a risk of its own. Another number recurs as often, and tells nothing."""
+    rng, prices = np.random.default_rng(seed), np.random.default_rng(0).normal(size=500)
+    risky, which = np.random.default_rng([1, risks_seed]).random(500) < 0.2, rng.integers(500, size=n_rows)
+    numbers = np.column_stack([rng.normal(size=n_rows), prices[which], rng.choice(prices, n_rows)])
+    label = rng.random(n_rows) < 0.05 + 0.5 * risky[which] + 0.2 * (numbers[:, SMOOTH] > 1)
+    numbers[rng.random(numbers.shape) < 0.05] = np.nan
+    categories, weight = rng.integers(3, size=(n_rows, 1)), np.ones(n_rows, np.float32)
+    return Batch(numbers.astype(np.float32), categories.astype(np.int32), label.astype(np.float32), weight)
+
+
+def terms(module, rows):
+    """Those of the first number that it knows."""
+    module.weight.data[0] = torch.eye(2)
+    found = module(torch.tensor(rows.numbers), torch.tensor(rows.categories))
+    return found[:, module.columns[0]].detach().numpy()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_only_a_number_whose_values_go_on_telling_is_chosen(seed):
+    rows = priced(6000, seed)
+    assert telling_numbers(rows, None) == telling_numbers(rows, priced(3000, 9)) == [PRICE]
+    assert telling_numbers(rows, priced(3000, 9, risks_seed=1)) == []
+    assert telling_numbers(replace(rows, numbers=np.full_like(rows.numbers, np.nan)), rows) == []
+
+
+def test_a_value_is_described_by_its_own_rows_and_an_unseen_one_by_nothing():
+    rows, later = priced(3000, 0), priced(500, 1)
+    later.numbers[:100, PRICE] += 1e-4
+    later.numbers[100:103, PRICE] = -np.inf, np.inf, np.nan
+    counts = pd.Series(rows.numbers[:, PRICE]).value_counts()
+    n_rows = pd.Series(later.numbers[:, PRICE]).map(counts).fillna(0)
+    found = terms(ExactValues(rows, [PRICE], 2).eval(), later)
+    np.testing.assert_allclose(found[:, 1], n_rows / (n_rows + 1), atol=1e-6)
+    assert not found[:103].any()
+    assert roc_auc_score(later.label[103:], found[103:, 0]) > 0.65
+
+
+def test_a_training_row_never_sees_its_own_label():
+    rows = priced(3000, 0)
+    module = ExactValues(rows, [NOISE], 2)
+    assert roc_auc_score(rows.label, terms(module.eval(), rows)[:, 0]) > 0.7
+    assert roc_auc_score(rows.label, terms(module.train(), rows)[:, 0]) < 0.53
+
+
+def test_values_are_still_found_in_rows_that_were_stored_under_another_transform():
+    prices = np.random.default_rng(0).lognormal(3, 1, 5000).round(2)
+    stored, wanted = (
+        FeatureTransform([Numerical("price", "price", *fit_quantiles(part))], [], Notation((), ".", ()))
+        for part in (prices, prices[:3000])
+    )
+    through, direct = (
+        Batch(
+            each.numerical[0].apply(prices)[:, None], np.zeros((5000, 0), np.int32), prices % 1, np.ones(5000)
+        )
+        for each in (stored, wanted)
+    )
+    module = ExactValues(direct, [0], 2).eval()
+    same = terms(module, Recoder(stored, wanted)(through)) == terms(module, direct)
+    assert same.all(1).mean() > 0.999
+
+
+@pytest.mark.parametrize(("kind", "size", "width"), [(FTTransformer, "small", 32), (TabM, "tabm", 128)])
+def test_the_exported_graph_finds_the_same_values_and_gives_embeddings(kind, size, width):
+    rows, later, shape = priced(3000, 0), priced(300, 1), architecture(size, paper=False)
+    network = classifier(kind(n_numbers=3, cardinalities=[3], architecture=shape))
+    without = predict(network, later, torch.device("cpu"))
+    network.encoder.tokenizer.exact_values = ExactValues(rows, [PRICE, NOISE], shape.d_token)
+    expected, scorer = predict(network, later, torch.device("cpu")), NetworkScorer(to_onnx(network))
+    assert np.abs(expected - without).max() > 1e-3
+    np.testing.assert_allclose(scorer.margins(later.numbers, later.categories), expected, atol=1e-5)
+    embeddings = network.outputs(torch.tensor(later.numbers), torch.tensor(later.categories))[1].detach()
+    assert embeddings.shape == (300, width)
+    np.testing.assert_allclose(
+        scorer.output("embedding", later.numbers, later.categories), embeddings, atol=1e-4
+    )
