@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 
@@ -30,9 +31,14 @@ class HistoryWarning(UserWarning):
 
 
 def explained(error: BaseException) -> TabfraudError | None:
-    """Our own errors, and a full disk, which every engine and library reports in a class of its own."""
+    """Our own errors, what the small install lacks, and a full disk, which each library reports in its own way."""
     if isinstance(error, TabfraudError):
         return error
+    if isinstance(error, ModuleNotFoundError) and not find_spec("pyspark"):
+        return InputError(
+            f"This needs the package {error.name}, which the install for scoring leaves out. Install that, or all "
+            "of tabfraud."
+        )
     if full := re.search("No space left on device|Disk quota exceeded", str(error)):
         return TabfraudError(
             f"A disk is full ({full[0]}): that of the work directory, of the output or of temporary files. "

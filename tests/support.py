@@ -74,7 +74,7 @@ def outcome(workdir):
     workdir = Location(workdir)
     stages = [Stage(folder) for folder in (workdir / "stages").folders() if "report" not in folder.name]
     results = (workdir / "results.json").read_json()
-    del results["lineage"]
+    del results["lineage"], results["shipped"]["release"]
     return (
         {stage.name: stage.manifest for stage in stages if stage.done},
         results,

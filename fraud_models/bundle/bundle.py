@@ -15,7 +15,7 @@ from fraud_models.bundle.deriving import Deriving, Past
 from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHOLDS_FILE, Contents
 from fraud_models.bundle.past import open_past
 from fraud_models.bundle.profile import Profile, add_tallies, count_hidden_extremes, tally
-from fraud_models.bundle.raw import is_frame, is_row, raw_batches
+from fraud_models.bundle.raw import is_frame, is_polars, is_row, raw_batches
 from fraud_models.bundle.reasons import (
     REASON_COLUMNS,
     contributions,
@@ -59,11 +59,12 @@ def load_bundle(
 
 
 class Bundle:
-    """Its methods take one row as a dict, or many as a pandas frame, an Arrow table or a list of dicts."""
+    """Its methods take one row as a dict, or many as a pandas or polars frame, an Arrow table or a list of dicts."""
 
     def __init__(self, contents: Contents, *, threads: int | None = None, past: Past | None = None) -> None:
         self.manifest = contents.manifest
         self.name: str = self.manifest["name"]
+        self.release = contents.release
         self.id_column: str | None = self.manifest["id_column"]
         self.columns = contents.columns
         transform = FeatureTransform.from_json(contents.json(TRANSFORM_FILE))
@@ -101,7 +102,7 @@ class Bundle:
         batches = map(self.deriving.batch, raw_batches(rows, self.columns))
         table = pa.Table.from_batches(self._decide(raw, reasons) for raw in batches)
         if not is_frame(rows):
-            return table
+            return type(rows)(table) if is_polars(rows) else table
         frame = table.select(["score", "decision"]).to_pandas()
         for name in table.column_names[2:]:  # pandas' own type for text would turn None into NaN
             frame[name] = type(frame)(table[name].to_numpy(), dtype=object)

@@ -46,6 +46,11 @@ class Deriving:
         """With none, validation has left all history out, and the model reads no past."""
         return self.derivation.lookups(set(self.transform.names))
 
+    def check_store(self) -> None:
+        """Raises a StoreError if the model reads a store that cannot answer."""
+        if self.lookups and (header := getattr(self.past, "header", None)):
+            header()
+
     def batch(self, raw: pa.RecordBatch) -> pa.RecordBatch:
         derivation, added = self.derivation, dict[str, np.ndarray]()
         if derivation.history:

@@ -87,6 +87,11 @@ class Contents:
     def seal(self) -> str:
         return self.manifest["lineage"][_SEAL]
 
+    @property
+    def release(self) -> str:
+        """A short name that is the same for every copy of this bundle, and for no other."""
+        return self.seal[:16]
+
     def json(self, name: str) -> Any:
         return json.loads(self.files[name])
 
@@ -105,6 +110,14 @@ class Contents:
     def columns(self) -> list[str]:
         """The raw columns that scoring and deciding read."""
         return [column["name"] for column in self.manifest["inputs"]]
+
+
+def release_in(folder: Location) -> str | None:
+    """That of the bundle in a folder, from its manifest alone. None if it is being replaced, or is damaged."""
+    with suppress(InputError, FileNotFoundError):
+        newest = folder / _INCOMING if (folder / _INCOMING / MANIFEST).is_file() else folder
+        return Contents(_read_manifest(newest), {}).release
+    return None
 
 
 def _read_manifest(folder: Location) -> dict[str, Any]:

@@ -24,6 +24,10 @@ def is_frame(rows: Any) -> bool:
     return hasattr(rows, "iloc") and hasattr(rows, "columns")
 
 
+def is_polars(rows: Any) -> bool:
+    return type(rows).__module__.startswith("polars.dataframe")
+
+
 def _labels(needed: Sequence[str], present: Sequence[Any]) -> list[Any]:
     labels, texts = column_labels(needed, present), [str(label) for label in present]
     if len(set(texts)) < len(texts) and (twice := [n for n in map(str, labels) if texts.count(n) > 1]):
@@ -43,6 +47,8 @@ def raw_batches(rows: Any, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
 def _table(rows: Any, names: Sequence[str]) -> pa.Table:
     if isinstance(rows, pa.Table | pa.RecordBatch):
         return pa.table(rows.select(_labels(names, rows.schema.names)))
+    if is_polars(rows):
+        return rows[_labels(names, rows.columns)].to_arrow()
     if is_frame(rows):
         return pa.table([as_column(rows[label]) for label in _labels(names, list(rows.columns))], list(names))
     if is_row(rows):
@@ -57,5 +63,5 @@ def _table(rows: Any, names: Sequence[str]) -> pa.Table:
             rows = [dict(zip(names, map(row.get, _labels(names, list(row))), strict=True)) for row in rows]
         return pa.table({name: as_column([row[name] for row in rows]) for name in names})
     raise InputError(
-        f"Rows must be a dict, a list of dicts, a pandas frame or an Arrow table, got {type(rows).__name__}."
+        f"Rows must be a dict, a list of dicts, a pandas or polars frame or an Arrow table, got {type(rows).__name__}."
     )

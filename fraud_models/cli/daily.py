@@ -5,14 +5,15 @@ from typing import Annotated
 
 from typer import Option
 
+from fraud_models.cli.json_output import Facts
 from fraud_models.cli.options import ConfigFile, Overrides
 
 
-def backtest(config: ConfigFile, overrides: Overrides = None) -> None:
+def backtest(config: ConfigFile, overrides: Overrides = None) -> Facts:
     """Replay the traffic day by day, and compare ways of keeping a model current."""
     from fraud_models.cli.daily_pipeline import DailyPipeline
 
-    DailyPipeline.open(config, overrides).backtest()
+    return DailyPipeline.open(config, overrides).backtest()
 
 
 def update(
@@ -24,18 +25,18 @@ def update(
         bool, Option("--force", help="Publish even if a check fails, or after a rollback.")
     ] = False,
     overrides: Overrides = None,
-) -> None:
+) -> Facts:
     """Learn the days whose labels have arrived, and publish a new model."""
     from fraud_models.cli.daily_pipeline import DailyPipeline
 
-    DailyPipeline.open(config, overrides).update(as_of.date(), force=force)
+    return DailyPipeline.open(config, overrides).update(as_of.date(), force=force)
 
 
-def rollback(config: ConfigFile, overrides: Overrides = None) -> None:
+def rollback(config: ConfigFile, overrides: Overrides = None) -> Facts:
     """Go back to the model before the last one that was published."""
     from fraud_models.cli.daily_pipeline import DailyPipeline
 
-    DailyPipeline.open(config, overrides).roll_back()
+    return DailyPipeline.open(config, overrides).roll_back()
 
 
 def erase(
@@ -47,10 +48,10 @@ def erase(
         str | None, Option(metavar="TABLE", help="A table with the entity's column.")
     ] = None,
     overrides: Overrides = None,
-) -> None:
+) -> Facts:
     """Remove rows from the work directory, and never read them again. The source is not touched."""
     from fraud_models.cli.daily_pipeline import DailyPipeline
 
-    DailyPipeline.open(config, overrides).erase(
+    return DailyPipeline.open(config, overrides).erase(
         {"id": ids or [], "entity": entities or []}, {"id": ids_from, "entity": entities_from}
     )

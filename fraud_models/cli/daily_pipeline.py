@@ -3,8 +3,9 @@
 import shutil
 from datetime import date
 
-from fraud_models.bundle.manifest import CALIBRATION_FILE
-from fraud_models.cli.pipeline import Pipeline
+from fraud_models.bundle.manifest import CALIBRATION_FILE, Contents
+from fraud_models.cli.json_output import Facts
+from fraud_models.cli.pipeline import Pipeline, bundle_facts
 from fraud_models.cli.terminal import show, show_backtest
 from fraud_models.data.sources.inputs import Inputs, check_apart
 from fraud_models.evaluation.decisions.calibration import UNCHANGED, Calibration
@@ -19,7 +20,7 @@ from fraud_models.storage.layout import BACKTEST, DAILY, MODEL
 
 
 class DailyPipeline(Pipeline):
-    def backtest(self) -> None:
+    def backtest(self) -> Facts:
         from fraud_models.report.backtest import gather_backtest
 
         inputs = Inputs.open(self.config)
@@ -29,23 +30,24 @@ class DailyPipeline(Pipeline):
                 days = Days.open(self.config, BACKTEST)
                 if scored_days(days) and pending_strategies(days):
                     self.start("ray_jobs.backtest", [], "ray.log")
-                self.publish_page(BACKTEST, gather_backtest(days), show_backtest)
+                return self.publish_page(BACKTEST, gather_backtest(days), show_backtest)
             finally:
                 if self.config.daily.retention:  # a backtest has had to copy rows that are older
                     (self.workdir / BACKTEST).delete()
 
-    def update(self, as_of: date, *, force: bool) -> None:
+    def update(self, as_of: date, *, force: bool) -> Facts:
+        self.check_mlflow()
         inputs = Inputs.open(self.config)
         with self.exclusive():
             load, releases = Load.of(self.config, inputs, as_of, force=force), Releases.open(self.config)
             arguments = [f"--as-of={as_of}", *["--force"] * force]
-            before = releases.day
+            before, published = releases.day, releases.published()
             try:
                 if releases.is_withdrawn(as_of) and not force:
                     show(
                         f"The update for {releases.withdrawn} was rolled back. Give a later day, or add --force."
                     )
-                    return
+                    return self._update_facts(releases, published)
                 if not before or before < as_of:
                     self._load(load, arguments)
                     if has_news(Days.open(self.config, DAILY), releases):
@@ -54,6 +56,7 @@ class DailyPipeline(Pipeline):
                 releases.publish()
             finally:
                 expire(self.config, as_of)
+            self.log_to_mlflow()
         if Calibration(**releases.current().json(CALIBRATION_FILE)) == UNCHANGED:
             show(
                 "Too few frauds have been scored yet to calibrate the model, or to judge a precision.",
@@ -67,14 +70,22 @@ class DailyPipeline(Pipeline):
         show(
             f"Model for {releases.day}{', unchanged' if releases.day == before else ''}: {self.workdir / MODEL}"
         )
+        return self._update_facts(releases, published)
 
-    def roll_back(self) -> None:
+    def _update_facts(self, releases: Releases, before: Contents | None) -> Facts:
+        facts = bundle_facts(self.workdir / MODEL)
+        changed = not before or before.release != facts["release"]
+        return facts | {"changed": changed, "day": releases.day, "checks": releases.stack[-1].findings}
+
+    def roll_back(self) -> Facts:
         with self.exclusive():
             release = Releases.open(self.config).roll_back()
         which = f"the model for {release.name}" if release.is_update else "the earlier model"
         show(f"Back at {which}: {self.workdir / MODEL}")
+        self.log_to_mlflow()
+        return bundle_facts(self.workdir / MODEL) | {"day": release.name if release.is_update else None}
 
-    def erase(self, values: dict[str, list[str]], tables: dict[str, str | None]) -> None:
+    def erase(self, values: dict[str, list[str]], tables: dict[str, str | None]) -> Facts:
         check_apart(self.config)
         given = {kind: values[kind] + listed_values(self.config, kind, tables[kind]) for kind in values}
         with self.exclusive():
@@ -96,6 +107,8 @@ class DailyPipeline(Pipeline):
             )
         else:
             show("No model here trained on them.")
+        models = [{"model": folder, "certain": surely} for folder, surely in erasure.models.items()]
+        return {"rows": len(erasure.ids), "not_found": erasure.n_not_found, "trained_on_them": models}
 
     def _load(self, load: Load, arguments: list[str]) -> None:
         if not load.is_done:

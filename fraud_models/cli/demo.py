@@ -5,10 +5,9 @@ import tempfile
 from datetime import timedelta
 
 from fraud_models.bundle.bundle import load_bundle
-from fraud_models.cli.simulate import write_traffic
+from fraud_models.cli.simulate import write_log, write_traffic
 from fraud_models.cli.template import write_template
 from fraud_models.cli.terminal import show
-from fraud_models.data.sources.output import write_table
 from fraud_models.simulator.payment_log import payment_log
 from fraud_models.simulator.traffic import Traffic
 from fraud_models.storage.layout import MODEL
@@ -48,10 +47,9 @@ def write_log_demo(workdir: str) -> str:
     """The same for a raw log, whose configuration `init` writes."""
     file, config = Location(workdir) / "simulated-log.parquet", Location(workdir) / "demo.yaml"
     if not file.is_file():
-        log = payment_log(LOG_ROWS, LOG_DAYS).drop_columns("true_fraud")
-        write_table(file, log.schema, log.to_batches())
+        write_log(Traffic(LOG_ROWS, n_days=LOG_DAYS), file.uri, None)
     if not config.is_file():
-        for line in write_template(file.uri, {"label": "is_fraud"}, _LOG_SETTINGS, config.uri)[:-1]:
+        for line in write_template(file.uri, {"label": "is_fraud"}, _LOG_SETTINGS, config.uri).notes:
             show(line)
     return config.uri
 

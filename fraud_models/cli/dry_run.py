@@ -19,13 +19,12 @@ from fraud_models.lifecycle.plan import Plan
 from fraud_models.storage.layout import DRY_RUN
 
 
-def show_estimate(pipeline: Pipeline) -> None:
+def show_estimate(pipeline: Pipeline) -> float:
     """Counting and timing need the tables. If they are not built yet, that is done in a scratch folder."""
     inputs = Inputs.open(pipeline.config)
     with pipeline.exclusive():
         if tables_are_current(pipeline.config, inputs.versions):
-            _show(pipeline.plan())
-            return
+            return _show(pipeline.plan())
         folder = pipeline.workdir / DRY_RUN
         overrides = [
             *pipeline.overrides,
@@ -38,12 +37,12 @@ def show_estimate(pipeline: Pipeline) -> None:
             for file in (pipeline.workdir / ERASED).files():  # so that erased rows stay out here too
                 (folder / ERASED / file.base_name).write((pipeline.workdir / ERASED / file.base_name).read())
             scratch.prepare(inputs)
-            _show(scratch.plan())
+            return _show(scratch.plan())
         finally:
             folder.delete()
 
 
-def _show(plan: Plan) -> None:
+def _show(plan: Plan) -> float:
     show("Timing a few steps of each model ...")
     n_cores = plan.config.resources.cpus or os.cpu_count() or 1
     pending = plan.pending(Work)
@@ -66,11 +65,15 @@ def _show(plan: Plan) -> None:
             [model, step, str(len(works)), f"{n_rows:,}", estimates[works[-1]].described, in_words(seconds)]
         )
     show_table(["Model", "Step", "Runs", "Rows", "Each run", "Time"], table)
-    total = in_words(sum(estimate.seconds for estimate in estimates.values()))
-    show(f"Estimated training time on this machine: {total}. Early stopping may shorten it.", style="bold")
+    total = sum(estimate.seconds for estimate in estimates.values())
+    show(
+        f"Estimated training time on this machine: {in_words(total)}. Early stopping may shorten it.",
+        style="bold",
+    )
     show(
         "Nothing was trained. Finished work is left out, as is the winner's refit, and shared work counts once."
     )
+    return total
 
 
 def in_words(seconds: float) -> str:

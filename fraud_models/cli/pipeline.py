@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
+from fraud_models.bundle.manifest import Contents
+from fraud_models.cli.json_output import Facts
 from fraud_models.cli.supervise import supervise
 from fraud_models.cli.terminal import show, show_results, show_verdict
 from fraud_models.config.load import load_config
@@ -13,15 +16,25 @@ from fraud_models.config.models import MODELS, TREES
 from fraud_models.config.schema import Config
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.tables import Tables, tables_are_current
-from fraud_models.errors import InputError
+from fraud_models.errors import InputError, TabfraudError
 from fraud_models.job import RAY_STAGES
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.report.publish import check_export, is_reported, publish_model, publish_report
-from fraud_models.storage.layout import LOGS, MODEL, REPORT, STUDY
+from fraud_models.storage.layout import LOGS, MODEL, REPORT, RESULTS, STUDY
 from fraud_models.storage.location import Location
 from fraud_models.storage.lock import Hold, exclusive
 from fraud_models.storage.stage import fingerprint
 from fraud_models.toolchain import cache_folder
+
+_LEADERBOARD = (
+    "name",
+    "test_ap",
+    "test_ap_sd",
+    "test_ap_interval",
+    "valid_ap",
+    "difference",
+    "difference_interval",
+)
 
 
 @dataclass
@@ -41,7 +54,10 @@ class Pipeline:
     def workdir(self) -> Location:
         return Location(self.config.workdir)
 
-    def run(self, stages: Sequence[str] = ("prepare", *RAY_STAGES, "report"), *, force: bool = False) -> None:
+    def run(
+        self, stages: Sequence[str] = ("prepare", *RAY_STAGES, "report"), *, force: bool = False
+    ) -> Facts:
+        self.check_mlflow()
         inputs = Inputs.open(self.config) if "prepare" in stages else None
         with self.exclusive():
             if inputs:
@@ -50,8 +66,7 @@ class Pipeline:
                 self._say_if_source_changed()
             if on_ray := [stage for stage in stages if stage in RAY_STAGES]:
                 self.train(on_ray)
-            if "report" in stages:
-                self.report(force=force)
+            return {"workdir": self.workdir} | (self.report(force=force) if "report" in stages else {})
 
     def prepare(self, inputs: Inputs, *, then_train: bool = False) -> None:
         if tables_are_current(self.config, inputs.versions):
@@ -99,35 +114,58 @@ class Pipeline:
         if self.config.refit and not (candidate := Candidate.of(self.plan(), model)).refit_plan.finish():
             self.start("ray_jobs.launch", [f"--refit={candidate.name}"], "ray.log")
 
-    def export(self, model: str, folder: Location, *, force: bool = False) -> None:
+    def export(self, model: str, folder: Location, *, force: bool = False) -> Facts:
         with self.exclusive():
             check_export(self.plan(), model, folder)
             self.refit(model)
             publish_model(self.plan(), model, folder, force=force)
         show(f"Model: {folder}")
+        return bundle_facts(folder)
 
-    def report(self, *, force: bool = False) -> None:
+    def report(self, *, force: bool = False) -> Facts:
         if self.study:
             from fraud_models.report.study import gather_study
 
-            self.publish_page(STUDY, gather_study(self.plan()), show_verdict)
-        else:
-            if not is_reported(plan := self.plan()):
-                self.refit()
-            show_results(publish_report(plan, force=force))
-            show(f"Model:  {self.workdir / MODEL}")
-            show(f"Report: {self.workdir / REPORT}")
+            return self.publish_page(STUDY, gather_study(self.plan()), show_verdict)
+        if not is_reported(plan := self.plan()):
+            self.refit()
+        show_results(results := publish_report(plan, force=force))
+        self.log_to_mlflow()
+        show(f"Model:  {self.workdir / MODEL}")
+        show(f"Report: {self.workdir / REPORT}")
+        entries = results["models"] + results["existing_scores"]
+        return {
+            **bundle_facts(self.workdir / MODEL),
+            **{key: results[key] for key in ("recommended", "baseline", "verdict")},
+            "leaderboard": [{key: entry[key] for key in _LEADERBOARD} for entry in entries],
+            "report": self.workdir / REPORT,
+            "results": self.workdir / RESULTS,
+        }
 
     def publish_page(
         self, name: str, results: dict[str, Any], summarise: Callable[[dict[str, Any]], None]
-    ) -> None:
+    ) -> Facts:
         from fraud_models.report.page import render
 
-        page = self.workdir / f"{name}.html"
+        page, figures = self.workdir / f"{name}.html", self.workdir / f"{name}.json"
         page.write(render(f"{name}.html.j2", results))
-        (self.workdir / f"{name}.json").write_json(results)
+        figures.write_json(results)
         summarise(results)
         show(f"Report: {page}")
+        return {"verdict": results["verdict"], "report": page, "results": figures}
+
+    def check_mlflow(self) -> None:
+        if self.config.mlflow and not find_spec("mlflow"):
+            raise InputError("The key `mlflow` needs MLflow. Install tabfraud with its extra `mlflow`.")
+
+    def log_to_mlflow(self) -> None:
+        """After the release, and in a process of its own, so that nothing that goes wrong there can undo it."""
+        if self.config.mlflow:
+            try:
+                self.start("fraud_models.tracking.log", [], "mlflow.log")
+            except TabfraudError as error:
+                again = "The same command, run again, only logs it."
+                show(f"Warning: The model is published, but not in MLflow. {error} {again}", style="yellow")
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -143,3 +181,8 @@ class Pipeline:
     def start(self, module: str, arguments: list[str], log: str) -> None:
         settings = [f"--set={override}" for override in self.overrides]
         supervise(module, [Location(self.config_file).uri, *settings, *arguments], self.logs / log, self.hold)
+
+
+def bundle_facts(folder: Location) -> Facts:
+    bundle = Contents.read(folder)
+    return {"model": folder, "name": bundle.manifest["name"], "release": bundle.release}

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from fraud_models.cli.json_output import Facts
+
 if TYPE_CHECKING:
     from fraud_models.bundle.bundle import Bundle
 
@@ -30,11 +32,11 @@ def score(
     history: History = None,
     outcomes: Outcomes = None,
     encoding: Encoding = "utf-8",
-) -> None:
+) -> Facts:
     """Write each row's id, its probability of fraud and its decision."""
     from fraud_models.bundle.score_table import score_table
 
-    _write(
+    return _write(
         partial(score_table, reasons=reasons), "Scored", bundle, table, output, history, outcomes, encoding
     )
 
@@ -46,11 +48,11 @@ def embed(
     history: History = None,
     outcomes: Outcomes = None,
     encoding: Encoding = "utf-8",
-) -> None:
+) -> Facts:
     """Write each row's id and its embedding by the model's network."""
     from fraud_models.bundle.score_table import embed_table
 
-    _write(embed_table, "Embedded", bundle, table, output, history, outcomes, encoding)
+    return _write(embed_table, "Embedded", bundle, table, output, history, outcomes, encoding)
 
 
 def _write(
@@ -62,7 +64,7 @@ def _write(
     history: str | None,
     outcomes: str | None,
     encoding: str,
-) -> None:
+) -> Facts:
     from fraud_models.bundle.score_table import check_apart
     from fraud_models.cli.terminal import show
     from fraud_models.data.sources.source import Source
@@ -74,6 +76,7 @@ def _write(
     with _opened(bundle, history, outcomes, encoding) as model:
         n_rows = write(model, source, target)
     show(f"{verb} {n_rows:,} rows: {target}")
+    return {"rows": n_rows, "output": target, "name": model.name, "release": model.release}
 
 
 def drift(
@@ -83,7 +86,7 @@ def drift(
     history: History = None,
     outcomes: Outcomes = None,
     encoding: Encoding = "utf-8",
-) -> None:
+) -> Facts:
     """Compare new traffic with what a model was trained on. No label is needed."""
     from dataclasses import asdict
 
@@ -98,11 +101,27 @@ def drift(
     source = Source.open(table, encoding)
     with _opened(bundle, history, outcomes, encoding) as model:
         found = model.drift(source.batches(column_labels(model.columns, source.schema.names)))
+    facts = {"drifted": bool(found.flags), **asdict(found)}
     if output:
-        Location(output).write_json({"drifted": bool(found.flags), **asdict(found)})
+        Location(output).write_json(facts)
     show(f"{'Drift' if found.flags else 'No drift'} found in {found.n_rows:,} rows.", style="bold")
     for change in found.flags:
         show(str(change))
+    return facts
+
+
+def serve(
+    bundle: BundleFolder,
+    port: Annotated[int, Option(min=0, max=65_535, help="With 0, any free one.")] = 8000,
+    host: Annotated[str, Option(help="Any but loopback needs a token in TABFRAUD_TOKEN.")] = "127.0.0.1",
+    store: Annotated[str | None, Option(help="A history store, if not the bundle's own.")] = None,
+) -> Facts:
+    """Score over HTTP, and take up each new release of the bundle."""
+    from fraud_models.cli.terminal import show
+    from fraud_models.serving.server import run_server
+
+    run_server(bundle, host=host, port=port, store=store, on_listening=lambda url: show(f"Serving on {url}"))
+    return {}
 
 
 @contextmanager

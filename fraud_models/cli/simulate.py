@@ -11,12 +11,20 @@ from fraud_models.config.load import load_config
 from fraud_models.data.sources.output import table_writer
 from fraud_models.errors import InputError
 from fraud_models.simulator.labelled_table import TRUTH, biased_table
+from fraud_models.simulator.payment_log import payment_log
 from fraud_models.simulator.traffic import Traffic, simulate
 from fraud_models.storage.location import Location
 
 
 def write_traffic(traffic: Traffic, output: str, truth: str | None) -> None:
     _write(simulate(traffic), "txn", output, truth)
+
+
+def write_log(traffic: Traffic, output: str, truth: str | None) -> None:
+    """Only the rows, the days and the seed of `traffic` count."""
+    if traffic.n_rows < 1000:
+        raise InputError("A raw log needs at least 1,000 rows.")
+    _write(payment_log(traffic.n_rows, traffic.n_days, traffic.seed).to_batches(), "txn", output, truth)
 
 
 def write_overlay(

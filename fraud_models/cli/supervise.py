@@ -17,6 +17,9 @@ from fraud_models.job import GRACE_SECONDS, SUPERVISED
 from fraud_models.progress import Event, parse
 from fraud_models.storage.lock import Hold
 
+# In a PySpark shell or script these name the caller's own session, which a job would take over and then stop.
+_CALLERS_SPARK = ("PYSPARK_GATEWAY_PORT", "PYSPARK_GATEWAY_SECRET")
+
 
 def supervise(module: str, arguments: Sequence[str], log_file: Path, hold: Hold) -> None:
     """Returns, or raises, only once the job and its engine have gone. The job holds the lock too."""
@@ -26,7 +29,7 @@ def supervise(module: str, arguments: Sequence[str], log_file: Path, hold: Hold)
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env=os.environ | {SUPERVISED: hold.claim},
+        env={k: v for k, v in os.environ.items() if k not in _CALLERS_SPARK} | {SUPERVISED: hold.claim},
         start_new_session=True,  # Ctrl-C reaches us alone, and we stop the job in good order
         pass_fds=hold.descriptors,
         text=True,

@@ -6,6 +6,7 @@ import re
 import shlex
 import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -58,8 +59,20 @@ _OTHER_KEYS = {
 }
 
 
-def write_template(table: str, given: dict[str, Any], overrides: Sequence[str], output: str) -> list[str]:
-    """`given` holds `data` keys. Returns what to tell the user."""
+@dataclass(frozen=True)
+class Written:
+    guessed: dict[str, Any]
+    faults: list[str]  # for which the configuration cannot run yet
+    notes: list[str]
+    ending: list[str]  # what to do next at the command line
+
+    @property
+    def lines(self) -> list[str]:
+        return self.notes + self.ending
+
+
+def write_template(table: str, given: dict[str, Any], overrides: Sequence[str], output: str) -> Written:
+    """`given` holds `data` keys."""
     file, location = Location(output), Location(table)
     if file.is_file() or file.is_folder():
         raise InputError(f"{file} exists already. Delete it, or name another file with --output.")
@@ -93,10 +106,11 @@ def write_template(table: str, given: dict[str, Any], overrides: Sequence[str], 
             "Set data.label_delay, the time after which a label is known, so that history can count past frauds."
         )
     command = f"tabfraud run {shlex.quote(output)}"
+    ending = [f"Wrote {file}. Check it, then: {command}"]
     if faults:
         listed = [f"- {fault}" for fault in faults]
-        return [*told, f"Wrote {file}, but it cannot run yet:", *listed, f"Once that is settled: {command}"]
-    return [*told, f"Wrote {file}. Check it, then: {command}"]
+        ending = [f"Wrote {file}, but it cannot run yet:", *listed, f"Once that is settled: {command}"]
+    return Written(guessed, faults, told, ending)
 
 
 def _guess(settings: dict[str, Any], base: Location) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from fraud_models.cli.json_output import note_error, note_warning
+
 console = Console(markup=False, highlight=False, emoji=False)
 _errors = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -17,14 +19,19 @@ def _printable(text: str) -> str:
 
 
 def show(text: str = "", *, style: str | None = None) -> None:
+    """Yellow marks a warning."""
+    if style == "yellow":
+        note_warning(text)
     console.print(_printable(text), style=style, soft_wrap=True)
 
 
 def show_error(text: str) -> None:
+    note_error(text)
     _errors.print(f"Error: {_printable(text)}", style="red", soft_wrap=True)
 
 
 def show_warning(text: str) -> None:
+    note_warning(text)
     _errors.print(f"Warning: {_printable(text)}", style="yellow", soft_wrap=True)
 
 

@@ -1,21 +1,27 @@
 """Every key of the configuration file. docs/configuration.md explains them."""
 
 import math
-import re
-from datetime import UTC, date, datetime, timedelta
-from typing import Annotated, Any, Literal, Self
+from datetime import date, timedelta
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     field_validator,
     model_validator,
 )
 
-from fraud_models.config.models import BASELINE, BLEND, DEFAULT_MODELS, PAPER_MODELS, check_model_name
+from fraud_models.config.models import (
+    BASELINE,
+    BLEND,
+    DEFAULT_BLEND,
+    DEFAULT_MODELS,
+    MODELS,
+    PAPER_MODELS,
+    TREES,
+    check_model_name,
+)
 from fraud_models.config.spelling import MISSING_WORDS, meanings, normal_word
 from fraud_models.config.strategies import (
     DEFAULT_STRATEGY,
@@ -25,45 +31,11 @@ from fraud_models.config.strategies import (
     check_strategy_name,
     strategy_of,
 )
+from fraud_models.config.training import Networks, Pretraining, Search, Training
+from fraud_models.config.values import Count, Duration, Instant, Money, Section, Share, Texts, listed
 from fraud_models.storage.sorted_sets import check_server_address
 
 MAX_HISTORY_KEYS = 12
-_UNITS = {"d": "days", "h": "hours", "m": "minutes", "s": "seconds"}
-
-
-def _duration(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if value == "0":
-        return timedelta()
-    for letter, unit in _UNITS.items():
-        if match := re.fullmatch(rf"(\d+(?:\.\d+)?) ?(?:{letter}|{unit}?)", value):
-            return timedelta(**{unit: float(match[1])})
-    raise ValueError("give a number and a unit, such as 7d, 12h or 30m")
-
-
-def _instant(value: Any) -> datetime:
-    try:
-        moment = datetime.fromisoformat(str(value))
-    except ValueError:
-        raise ValueError("give an ISO date or time, such as 2024-05-01 or 2024-05-01T12:00+02:00") from None
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-def _listed(value: Any) -> list[Any]:
-    return [item for item in (value if isinstance(value, list | tuple) else [value]) if item is not None]
-
-
-Duration = Annotated[timedelta, BeforeValidator(_duration)]
-Instant = Annotated[datetime, BeforeValidator(_instant)]
-Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
-Count = Annotated[int, Field(ge=1)]
-Share = Annotated[float, Field(gt=0, le=1)]
-Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Outcomes(Section):
@@ -212,7 +184,7 @@ class Data(Section):
         keys = ["id", "time", "control_group", "blocked", "entity", "label_probability", "amount", "segment"]
         keys += ["scores", "exclude", "categorical", "numerical", "known_in_advance", "history"]
         keys += [] if self.outcomes else ["label"]
-        return [(f"data.{key}", column) for key in keys for column in _listed(getattr(self, key))]
+        return [(f"data.{key}", column) for key in keys for column in listed(getattr(self, key))]
 
     def feature_columns(self, columns: list[str]) -> list[str]:
         """The amount, the segment and keys of history describe the event, so they stay features. No other does."""
@@ -235,29 +207,6 @@ class Split(Section):
         if self.valid_from and self.test_from and self.valid_from >= self.test_from:
             raise ValueError("valid_from must come before test_from")
         return self
-
-
-class Search(Section):
-    trials: Count = 100
-    max_trees: Count = 1000
-
-
-class Training(Section):
-    """Replaces parts of a network's schedule."""
-
-    epochs: Count | None = None
-    batch_size: Count | None = None
-    learning_rate: Annotated[float, Field(gt=0)] | None = None
-
-
-class Pretraining(Training):
-    rows: Literal["all", "labelled", "cg_plus_frauds"] | None = None
-    start_from: str | None = None
-
-
-class Networks(Section):
-    dropout: bool = True
-    mixed_precision: bool = True
 
 
 class Costs(Section):
@@ -284,7 +233,7 @@ class Decisions(Section):
 
 
 class Study(Section):
-    shares: Annotated[tuple[Share, ...], BeforeValidator(_listed)] = (0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
+    shares: Annotated[tuple[Share, ...], BeforeValidator(listed)] = (0.05, 0.1, 0.2, 0.4, 0.6, 0.8, 1.0)
 
     @property
     def all_shares(self) -> list[float]:
@@ -294,7 +243,7 @@ class Study(Section):
 StrategyName = Annotated[str, AfterValidator(check_strategy_name)]
 StrategyNames = Annotated[
     tuple[StrategyName, ...],
-    BeforeValidator(_listed),
+    BeforeValidator(listed),
     AfterValidator(lambda names: tuple(dict.fromkeys(names))),
     Field(min_length=1),
 ]
@@ -309,7 +258,7 @@ class Daily(Section):
         "tabm", "ft-small", "ft-small-ssl", "ft-base", "ft-base-ssl", "ft-large", "ft-large-ssl"
     ] = "tabm"
     members: Annotated[int, Field(ge=2)] = 3
-    skip: Annotated[tuple[date, ...], BeforeValidator(_listed)] = ()
+    skip: Annotated[tuple[date, ...], BeforeValidator(listed)] = ()
     strategies: StrategyNames | None = None
     compare: StrategyNames | None = None
     block_days: Count = 7
@@ -334,6 +283,12 @@ class Resources(Section):
     ray_address: str | None = None
 
 
+class Mlflow(Section):
+    tracking_uri: Annotated[str, Field(pattern=r"^https?://[^@?\s]+$")]
+    experiment: str = "tabfraud"
+    registered_model: str = "tabfraud"
+
+
 class Config(Section):
     workdir: str
     data: Data
@@ -341,6 +296,7 @@ class Config(Section):
     preset: Literal["default", "paper"] = "default"
     models: Annotated[Texts, Field(min_length=1)] | None = None
     blend: Annotated[Texts, Field(min_length=2)] | None = None
+    monotone: dict[str, Literal["increasing", "decreasing"]] = {}
     refit: bool = True
     history_store: Annotated[str, AfterValidator(check_server_address)] | None = None
     seeds: Count | None = None
@@ -352,6 +308,7 @@ class Config(Section):
     decisions: Decisions = Decisions()
     study: Study = Study()
     daily: Daily = Daily()
+    mlflow: Mlflow | None = None
     resources: Resources = Resources()
 
     @field_validator("models", "blend")
@@ -428,7 +385,12 @@ class Config(Section):
 
     def model_names(self, *, has_cg: bool) -> tuple[str, ...]:
         usual = PAPER_MODELS if self.paper else DEFAULT_MODELS
-        return self.models or tuple(name for name in usual if name != BASELINE or has_cg)
+        allowed = (name for name in usual if not self.monotone or MODELS[name].learner == TREES)
+        return self.models or tuple(name for name in allowed if name != BASELINE or has_cg)
+
+    def blended(self, *, has_cg: bool) -> list[str]:
+        names = [name for name in self.blend or self.model_names(has_cg=has_cg) if name != BLEND]
+        return names if len(names) > 1 else list(dict.fromkeys([*names, *DEFAULT_BLEND]))
 
     @property
     def run_seeds(self) -> range:

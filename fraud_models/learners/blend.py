@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fraud_models.config.models import BLEND, DEFAULT_BLEND, MODELS, Model
+from fraud_models.config.models import MODELS, Model
 from fraud_models.data.tables.populations import choice_rows
 from fraud_models.data.tables.rows import read_columns
 from fraud_models.data.tables.tables import Tables
@@ -36,10 +36,7 @@ class Blending(Learner):
         config = task.config
         first = config.seed if task.valid and not task.subset else task.seed
         seeds = range(first, first + (1 if task.subset else len(config.run_seeds)))
-        names = config.blend or [
-            n for n in config.model_names(has_cg=task.tables.has_rows("cg")) if n != BLEND
-        ]
-        names = list(names if len(names) > 1 else dict.fromkeys([*names, *DEFAULT_BLEND]))
+        names = config.blended(has_cg=task.tables.has_rows("cg"))
         untuned = {
             name: {"weight": weight, "seeds": [{}] * len(seeds)}
             for name, weight in zip(names, usual_weights(names).tolist(), strict=True)

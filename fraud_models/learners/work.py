@@ -15,12 +15,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fraud_models.config.models import MODELS, Model
+from fraud_models.config.models import BLEND, MODELS, TREES, Model
 from fraud_models.config.schema import Config
 from fraud_models.data.batch import Batch
 from fraud_models.data.tables.populations import choice_rows, evaluation_rows
 from fraud_models.data.tables.rows import Rows, Subset, batches
 from fraud_models.data.tables.tables import Period, Tables
+from fraud_models.errors import InputError
 from fraud_models.storage.arrays import dump_array, load_array
 from fraud_models.storage.code import module_version
 from fraud_models.storage.stage import Stage, fingerprint
@@ -165,6 +166,11 @@ class Learner(Work):
 
 def learner_of(name: str, task: Task) -> Learner:
     model = MODELS[name]
+    if task.config.monotone and name != BLEND and model.learner != TREES:
+        raise InputError(
+            f"{name} cannot keep to `monotone`: only LightGBM can. Leave it out of `models`, `blend` and "
+            "`daily.strategies`, or remove `monotone`."
+        )
     return resolve_name(model.learner).of(model, task)
 
 

@@ -36,7 +36,7 @@ def strategy_stage(days: Days, name: str) -> Stage:
     config, strategy = days.config, strategy_of(name)
     keys = {"network", "members", "skip", *(["retention"] if strategy.tuned else [])}
     tuning = {"models", "blend", "seeds", "search", "finetune"} if strategy.tuned else set()
-    settings = config.model_dump(mode="json", include={"pretrain", "networks", *tuning})
+    settings = config.model_dump(mode="json", include={"pretrain", "networks", "monotone", *tuning})
     learners = [MODELS[strategy.model]] if strategy.model and not strategy.tuned else MODELS.values()
     code = [
         module_version(module) for module in (__name__, *(m.learner.rpartition(".")[0] for m in learners))

@@ -146,7 +146,7 @@ class Releases:
     ) -> Release:
         """For a bundle that no update made. It leaves the update state as it is."""
         state = self.stack[-1].state if self.stack else None
-        return Release(f"{origin}-{bundle.seal[:16]}", state, findings=findings or [])
+        return Release(f"{origin}-{bundle.release}", state, findings=findings or [])
 
     def publish(self) -> None:
         """Finishes a release that was committed and then killed. A model that was put there by hand stays."""
@@ -182,7 +182,7 @@ class Releases:
         published = self.published()
         if not published or (self.day and "day" in published.manifest["lineage"]):
             return None
-        return None if any(each.name.endswith(published.seal[:16]) for each in self.stack) else published
+        return None if any(each.name.endswith(published.release) for each in self.stack) else published
 
     def _commit(self, stack: list[Release], **changes: Any) -> "Releases":
         """Then deletes what is no longer listed."""

@@ -43,7 +43,8 @@ def gather(winner: Candidate, shipment: Shipment) -> dict[str, Any]:
     transform = plan.tables.transform
     results = {
         "recommended": recommended,
-        "shipped": shipment.facts | {"gate": [asdict(finding) for finding in shipment.findings]},
+        "shipped": shipment.facts
+        | {"release": shipment.bundle.release, "gate": [asdict(finding) for finding in shipment.findings]},
         "baseline": plan.baseline,
         "unbiased": is_unbiased(plan.tables),
         "models": [figures[name] | _training(plan, fits[name], best[name]) for name in plan.models],
@@ -86,5 +87,6 @@ def _training(plan: Plan, fits: list[Fit], best: Fit) -> dict[str, Any]:
         "best_seed": best.work.seed,
         "stages": [fit.work.stage(plan.tables).name for fit in fits],
         "settings": manifests[fits.index(best)]["settings"],
+        "search": next((w.stage(plan.tables).name for w in best.work.needs() if w.kind == "search"), None),
         "histories": histories,
     }

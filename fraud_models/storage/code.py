@@ -7,6 +7,8 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+from fraud_models import __version__
+
 ROOT = Path(__file__).parents[2]
 _PACKAGES = ("fraud_models", "spark_jobs", "ray_jobs")
 _SOURCE = (".py", ".j2", ".css")
@@ -19,7 +21,7 @@ _IMPORT = re.compile(r"^ *(?:from ([\w.]+) import (\w[\w, ]*)?|import ([\w.]+))"
 def code_version() -> str:
     """The release, and a digest of all its source."""
     files = (file for package in _PACKAGES for file in (ROOT / package).rglob("*") if file.suffix in _SOURCE)
-    return f"{version('tabfraud')}+{_digest(files)}"
+    return f"{__version__}+{_digest(files)}"
 
 
 @cache

@@ -7,14 +7,18 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import tomllib
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from fraud_models.toolchain import java_home, spark_jars
+from tests.fraud_models.bundle.kept import FOLDER, KINDS, ROWS
+from tests.servers import serving
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
@@ -46,6 +50,18 @@ def dependencies(name, extra, found):
     return found
 
 
+def make_environment(folder, needed):
+    """With these packages of our own environment, and no others."""
+    assert not needed & {"tabfraud", "pytest", "scikit-learn"}
+    run(open_python(), "-m", "venv", "--without-pip", folder)
+    (packages,), ours = folder.glob("lib/python*/site-packages"), Path(sysconfig.get_path("purelib"))
+    copy = os.link if ours.stat().st_dev == folder.stat().st_dev else shutil.copy2
+    for file in {file for name in needed | {"pip", "setuptools"} for file in metadata.files(name)}:
+        if file.parts[0] != ".." and (ours / file).exists():
+            (packages / file).parent.mkdir(parents=True, exist_ok=True)
+            copy(ours / file, packages / file)
+
+
 @pytest.fixture(scope="module")
 def place():
     """With a copy of the project in git, and an environment that has only its dependencies."""
@@ -58,16 +74,7 @@ def place():
         for step in (["init"], ["add", "."], ["commit", "-m", "All"]):
             run(*git, *step)
 
-        run(open_python(), "-m", "venv", "--without-pip", place / "venv")
-        (packages,) = place.glob("venv/lib/python*/site-packages")
-        ours = Path(sysconfig.get_path("purelib"))
-        copy = os.link if ours.stat().st_dev == place.stat().st_dev else shutil.copy2
-        needed = {"pip", "setuptools"} | {name for name, _ in dependencies("tabfraud", "", set())}
-        assert not needed & {"tabfraud", "pytest", "scikit-learn"}
-        for file in {file for name in needed for file in metadata.files(name)}:
-            if file.parts[0] != ".." and (ours / file).exists():
-                (packages / file).parent.mkdir(parents=True, exist_ok=True)
-                copy(ours / file, packages / file)
+        make_environment(place / "venv", {name for name, _ in dependencies("tabfraud", "", set())})
         yield place
 
 
@@ -102,3 +109,51 @@ def test_the_demo_runs(place, origin):
     assert max(model["test_ap"] for model in results["models"]) > 3 * results["test"]["fraud_rate"]
     assert (home / "runs/demo/report.html").stat().st_uid != 0
     assert f"Jobs: {place}/venv/" in run(command[0], "setup", env=environment, **AS_USER)
+
+
+WITH_HISTORY = """
+import json, sys, pyarrow.parquet as pq
+from fraud_models.data.derived.derivation import Derivation
+from fraud_models.data.history.store import Store
+from fraud_models.bundle.recording import Recorder
+
+history = Derivation.from_json(json.load(open("derived.json"))).history
+store, payment = Store(history, "history.sqlite"), pq.read_table("log.parquet").to_pylist()[-1]
+assert Recorder(store).payment(payment | {history.id: "new", history.time: "2024-06-01T00:00:00Z"})
+later = history.payments(pq.read_table("log.parquet")[-1:].to_batches()[0])
+print(json.dumps(store.measure(history.lookups, later._replace(time=later.time * 0 + 1717203600e6)).tolist()))
+"""
+
+
+def test_the_install_for_scoring_scores_serves_and_keeps_history(place, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    full, small = (
+        set(tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]["dependencies"])
+        for folder in (".", "infra/scoring")
+    )
+    assert small < full
+    named = {canonicalize_name(Requirement(each).name) for each in small}
+    needed = named | {name for each in named for name, _ in dependencies(each, "", set())}
+    assert not needed & {"pyspark", "ray", "torch", "numba", "pandas"}
+    make_environment(place / "small", needed)
+    python, program = place / "small/bin/python", place / "small/bin/tabfraud"
+    run(python, "-m", "pip", "install", *PIP_OFFLINE, place / "project/infra/scoring")
+
+    for kind in KINDS:
+        with serving(FOLDER / kind, tmp_path / "log", program=program) as server:
+            scores = [each["score"] for each in server.post("/score", ROWS.to_pylist())[1]]
+        np.testing.assert_allclose(scores, ROWS[f"{kind}_score"], atol=1e-5)
+    assert "Scored 120" in run(
+        program, "score", FOLDER / "trees", FOLDER / "rows.csv", "-o", tmp_path / "out.csv"
+    )
+    refused = subprocess.run([program, "run", "any.yaml"], capture_output=True, text=True)
+    assert (refused.returncode, "the install for scoring" in refused.stderr) == (2, True), refused.stderr
+
+    compiled, plain = (
+        json.loads(
+            run(each, "-c", WITH_HISTORY, cwd=shutil.copytree(FOLDER.parent / "store_1", tmp_path / str(i)))
+        )
+        for i, each in enumerate((sys.executable, python))
+    )
+    assert np.nansum(compiled) > 0
+    np.testing.assert_allclose(plain, compiled, rtol=1e-6)

@@ -11,10 +11,10 @@ A correction is therefore two outcomes: one takes back the earlier label, and on
 """
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import TypeVar
 
 import numpy as np
-from numba import njit
 
 from fraud_models.data.features.clock import DAY
 from fraud_models.data.history.measures import HALF_LIVES, MEASURES, PRESUMED_GENUINE
@@ -35,6 +35,11 @@ NO_PAYMENTS, NO_OUTCOMES = np.empty((0, 3)), np.empty((0, 5))
 
 
 def _compiled(function: F) -> F:
+    """The install for scoring alone has no Numba. One payment's few steps do not need it."""
+    if not find_spec("numba"):
+        return function
+    from numba import njit
+
     try:
         return njit(function, cache=True)
     except RuntimeError:  # no folder may be written, as in a read-only container

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 from fraud_models.config.models import MODELS, Model, Size
+from fraud_models.config.training import TransformerSize
 from fraud_models.data.batch import Batch
 from fraud_models.data.tables.sample import sample_labelled
 from fraud_models.data.tables.tables import Tables
@@ -52,7 +53,9 @@ class Incremental(Learner):
         assert network.size
         has_encoder = task.earlier and ENCODER_FILE in Stage(Location(task.earlier)).manifest["files"]
         trains_on = bool(task.earlier and settings.get("trains_on"))
-        ours = replace(task, config=task.config.model_copy(update={"preset": "default"}))
+        usual_size = task.config.networks.model_copy(update={"transformer": TransformerSize()})
+        usual = task.config.model_copy(update={"preset": "default", "networks": usual_size})
+        ours = replace(task, config=usual, encoders=None)
         return cls(
             task.seed,
             training_rows(model, task)[0],

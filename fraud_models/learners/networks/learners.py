@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fraud_models.config.models import Model, RowSet, Size
-from fraud_models.config.schema import Training
+from fraud_models.config.training import Training
 from fraud_models.data.tables.populations import rows_of
 from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.tables import Tables
+from fraud_models.errors import InputError
 from fraud_models.learners.networks.architecture import Architecture, architecture
 from fraud_models.learners.networks.pretrained import Pretrained, encoder_files
 from fraud_models.learners.networks.training.schedule import ObjectiveName, Schedule, schedule
@@ -63,7 +64,9 @@ class Pretraining(NetworkWork):
         share = _genuine_share(tables, train) if model.pretraining == "guided" else 1.0
         plan = _schedule(model, task, config.pretrain, model.pretraining, rows_an_epoch(tables, train, share))
         paper = _follows_paper(model, task)
+        resized = config.networks.transformer.model_dump(exclude_none=True)
         kind = f"ft-{model.size}-{model.pretraining}{'-paper' * paper}"
+        kind += "".join(f"-{key}{value}" for key, value in resized.items())
         if start := Pretrained.find(kind, task.encoders) if task.encoders else None:
             plan = replace(plan, epochs=0)
         elif config.pretrain.start_from:
@@ -164,8 +167,14 @@ def _follows_paper(model: Model, task: Task) -> bool:
 
 def _architecture(model: Model, task: Task) -> Architecture:
     assert model.size
-    shape = architecture(model.size, paper=_follows_paper(model, task))
-    return shape if task.config.networks.dropout else replace(shape, attention_dropout=0, ffn_dropout=0)
+    shape, given = architecture(model.size, paper=_follows_paper(model, task)), task.config.networks
+    try:
+        shape = replace(
+            shape, **(given.tabm if shape.n_mlps else given.transformer).model_dump(exclude_none=True)
+        )
+    except ValueError as error:
+        raise InputError(f"networks.transformer: {error}.") from None
+    return shape if given.dropout else replace(shape, attention_dropout=0, ffn_dropout=0)
 
 
 def _schedule(model: Model, task: Task, given: Training, objective: ObjectiveName, n_rows: int) -> Schedule:

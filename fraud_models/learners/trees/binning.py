@@ -1,5 +1,6 @@
 """Streams rows of the tables into LightGBM's binned form, one or two bytes a cell."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import lightgbm as lgb
 import numpy as np
 
 from fraud_models.data.batch import Batch
+from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.data.tables.rows import READ_ROWS, Rows, batches, count, read_columns
 from fraud_models.data.tables.shuffle import rebatch
 from fraud_models.data.tables.tables import Tables
@@ -60,11 +62,18 @@ def bin_rows(
             columns["label"].to_numpy(),
             weight=columns["weight"].to_numpy() if rows.weighted else None,
             reference=bins,
+            feature_name=_feature_names(tables.transform),
             categorical_feature=categorical,
             params=parameters,
         ).construct()
 
     return Binned(dataset(train), dataset(valid) if valid else None, space)
+
+
+def _feature_names(transform: FeatureTransform) -> list[str]:
+    """The user's, but for the characters that LightGBM refuses. If that makes two alike, those of the tables."""
+    names = [re.sub(r'[\s\x00-\x1f",:\[\]{}]', "_", name) for name in transform.names]
+    return names if all(names) and len(set(names)) == len(names) else transform.columns
 
 
 def sample_for_bins(tables: Tables, rows: Rows) -> Batch:

@@ -1,14 +1,17 @@
 """LightGBM as a learner: a random search and a fit of its best settings, or one fit of given settings."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from fraud_models.config.models import Model
+from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.tables import Tables
+from fraud_models.errors import InputError, suggestion
 from fraud_models.learners.soft_labels.rows import Imputing, training_rows
-from fraud_models.learners.trees.space import UNTUNED, Space
+from fraud_models.learners.trees.space import UNTUNED, Ranges, Space, within
 from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work
 
 MIN_ROWS_TO_PRUNE = 10_000  # on fewer rows, a whole trial costs little more than starting one
@@ -23,6 +26,8 @@ class Search(Work):
     max_trees: int
     space: Space = "paper"
     imputing: Imputing | None = None
+    ranges: Ranges = ()
+    monotone: tuple[int, ...] = ()  # for each feature 1, -1 or 0, if any is constrained
 
     @property
     def engine(self) -> Engine:
@@ -46,29 +51,34 @@ class Boosting(Learner):
     settings: tuple[tuple[str, Any], ...] = ()
     max_trees: int = 0
     n_trees: int | None = None  # or else as many as held-out rows ask for
+    monotone: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, model: Model, task: Task) -> "Boosting":
         config, (train, valid, imputing) = task.config, training_rows(model, task)
         n_rows, n_trials, max_trees = count(task.tables, train), config.search.trials, config.search.max_trees
+        ranges = tuple(sorted(config.search.settings.items()))
+        monotone = _directions(config.monotone, task.tables.transform)
         if valid and model.imputed:
             n_trials = math.ceil(n_trials / _NARROWER_SPACE)
-            search = Search(config.seed, train, valid, n_trials, True, max_trees, "ours", imputing)
+            search = Search(
+                config.seed, train, valid, n_trials, True, max_trees, "ours", imputing, ranges, monotone
+            )
             return cls(task.seed, train, search, scored=task.scored)
         if valid:
             prunes = not config.paper and n_rows >= MIN_ROWS_TO_PRUNE
-            return cls(
-                task.seed,
-                train,
-                Search(config.seed, train, valid, n_trials, prunes, max_trees),
-                scored=task.scored,
+            search = Search(
+                config.seed, train, valid, n_trials, prunes, max_trees, "paper", None, ranges, monotone
             )
-        settings = dict(task.settings or UNTUNED)
+            return cls(task.seed, train, search, scored=task.scored)
+        settings = dict(task.settings or UNTUNED | within(ranges, [0.5] * len(ranges)))
         space, n_trees, tuned_rows = (settings.pop(key, None) for key in ("space", "n_trees", "n_rows"))
         if n_trees:  # more rows support more trees
             n_trees = min(math.ceil(n_trees * math.sqrt(n_rows / tuned_rows)), max_trees)
         given = tuple(sorted(settings.items()))
-        return cls(task.seed, train, None, imputing, space, given, max_trees, n_trees, scored=task.scored)
+        return cls(
+            task.seed, train, None, imputing, space, given, max_trees, n_trees, monotone, scored=task.scored
+        )
 
     @property
     def engine(self) -> Engine:
@@ -89,3 +99,13 @@ class Boosting(Learner):
 
     def recipe(self) -> dict[str, str | None]:
         return super().recipe() | {"backbone": "LightGBM"}
+
+
+def _directions(monotone: Mapping[str, str], transform: FeatureTransform) -> tuple[int, ...]:
+    numbers = [feature.name for feature in transform.numerical]
+    if unknown := [name for name in monotone if name not in numbers]:
+        raise InputError(
+            f"monotone: {unknown[0]!r} is no numerical feature.{suggestion(unknown[0], numbers)}"
+        )
+    signs = {name: 1 if direction == "increasing" else -1 for name, direction in monotone.items()}
+    return tuple(signs.get(name, 0) for name in transform.names) if signs else ()

@@ -72,6 +72,6 @@ class SearchRun:
         self._results[trial.rung, trial.number] = result
 
     def _trial(self, number: int, rung: int, reach: float) -> Trial:
-        settings = draw_settings(self._search.seed, number, self._search.space)
+        settings = draw_settings(self._search.seed, number, self._search.space, self._search.ranges)
         max_trees = min(reach / settings["learning_rate"], self._search.max_trees)
         return Trial(number, rung, settings, math.ceil(max_trees))

@@ -1,13 +1,17 @@
 """The search spaces: that of section 4.2 of the paper, and ours for soft labels."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
+
+from fraud_models.config.training import TREE_SETTINGS
 
 PATIENCE = 25
 
 Settings = dict[str, Any]
 Space = Literal["paper", "ours"]
+Ranges = tuple[tuple[str, tuple[float, float]], ...]  # the user's, which replace those of a space
 
 # Fraud often begins at a threshold far out in a tail, where 255 bins of equal shares leave a single one.
 MAX_BINS: dict[Space, int] = {"paper": 255, "ours": 1023}
@@ -24,9 +28,22 @@ UNTUNED: Settings = {  # for a fit that no search came before
 }
 
 
-def draw_settings(seed: int, trial: int, space: Space = "paper") -> Settings:
+def draw_settings(seed: int, trial: int, space: Space = "paper", ranges: Ranges = ()) -> Settings:
     """A trial's settings depend on nothing else, so a longer search begins with a shorter one's trials."""
     rng = np.random.default_rng([seed, trial])
+    return _draw(rng, space) | within(ranges, rng.random(len(ranges)))
+
+
+def within(ranges: Ranges, shares: Iterable[float]) -> Settings:
+    """The values that lie so far along the ranges. One that spans a factor of ten or more is logarithmic."""
+    settings = {}
+    for (name, (low, high)), share in zip(ranges, shares, strict=True):
+        value = float(low * (high / low) ** share if 0 < 10 * low <= high else low + share * (high - low))
+        settings[name] = round(value) if isinstance(TREE_SETTINGS[name][0], int) else value
+    return settings
+
+
+def _draw(rng: np.random.Generator, space: Space) -> Settings:
     if space == "ours":
         return {
             "learning_rate": rng.uniform(0.05, 0.12),
@@ -67,7 +84,7 @@ def lightgbm_parameters(
         "objective": "binary" if space == "paper" else "cross_entropy",  # the same, but for soft labels
         "max_bin": MAX_BINS[space],
         "bagging_freq": 1,  # or bagging_fraction does nothing
-        "num_leaves": 2 ** settings["max_depth"],  # or every depth above 4 stops at 31 leaves
+        "num_leaves": settings.get("num_leaves", 2 ** settings["max_depth"]),  # or depths above 4 stop at 31
         "histogram_pool_size": 512,  # MB. Or every possible leaf gets one: 1.7 GB for 100 features
         "seed": seed,
         "num_threads": n_threads,

@@ -9,7 +9,7 @@ from fraud_models.learners.trees.binning import Binned, bin_rows
 from fraud_models.learners.trees.boosting import MODEL_FILE, Boosted, boost, grow
 from fraud_models.learners.trees.learner import Boosting, Search
 from fraud_models.learners.trees.search import SearchRun, Trial
-from fraud_models.learners.trees.space import draw_settings, trial_seed
+from fraud_models.learners.trees.space import Settings, draw_settings, trial_seed
 from fraud_models.learners.work import Fitted
 
 _USUAL_TREES = 200
@@ -29,7 +29,7 @@ class TreeTrainer:
         data = self._binned(search)
         return boost(
             data,
-            trial.settings,
+            _constrained(trial.settings, search.monotone),
             max_trees=trial.max_trees,
             seed=trial_seed(search.seed),
             n_threads=self._n_threads,
@@ -46,7 +46,12 @@ class TreeTrainer:
         data, seconds = self._binned(search), 0.0
         for number in range(n_trials):
             start = time.perf_counter()
-            fits = grow(data, draw_settings(search.seed, number, search.space), search.seed, self._n_threads)
+            fits = grow(
+                data,
+                draw_settings(search.seed, number, search.space, search.ranges),
+                search.seed,
+                self._n_threads,
+            )
             for n_trees, _ in enumerate(islice(fits, search.max_trees), 1):
                 if (elapsed := time.perf_counter() - start) > seconds_each:
                     elapsed *= max(min(_USUAL_TREES, search.max_trees) / n_trees, 1)
@@ -58,15 +63,16 @@ class TreeTrainer:
         grown = partial(boost, seed=work.seed, n_threads=self._n_threads)
         if search := work.search:
             data, settings = self._binned(search), search.stage(self._tables).manifest["best"]["settings"]
-            fit = grown(data, settings, max_trees=search.max_trees)
+            fit = grown(data, _constrained(settings, search.monotone), max_trees=search.max_trees)
             n_rounds = fit.best_round + 1
         else:
             data = bin_rows(self._tables, work.train, None, n_threads=self._n_threads, space=work.space)
             settings = dict(work.settings)
+            whole = _constrained(settings, work.monotone)
             n_rounds = (
-                work.n_trees or grown(data.with_held_out(), settings, max_trees=work.max_trees).best_round + 1
+                work.n_trees or grown(data.with_held_out(), whole, max_trees=work.max_trees).best_round + 1
             )
-            fit = grown(data, settings, max_trees=n_rounds)
+            fit = grown(data, whole, max_trees=n_rounds)
         return Fitted(
             members=[{"file": MODEL_FILE}],
             files={MODEL_FILE: fit.text().encode()},
@@ -74,3 +80,8 @@ class TreeTrainer:
             settings=settings | {"space": data.space, "n_trees": n_rounds, "n_rows": data.train.num_data()},
             history=[{"round": i, **record} for i, record in enumerate(fit.history)],
         )
+
+
+def _constrained(settings: Settings, monotone: tuple[int, ...]) -> Settings:
+    """Constraints go by position, so they are no part of the settings that a later fit takes over."""
+    return settings | ({"monotone_constraints": list(monotone)} if monotone else {})

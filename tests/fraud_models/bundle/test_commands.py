@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import polars
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -134,6 +135,16 @@ def test_drift_names_what_changed(tabfraud, tmp_path):
     assert (status, "amount: missing in 100.00% of rows" in printed) == (0, True)
     assert json.loads((tmp_path / "drift.json").read_text())["drifted"]
     assert tabfraud("drift", TREES, "in.parquet", "-o", "in.parquet")[0] == 2
+
+
+def test_polars_frames_score_as_others_do():
+    frame, model = (
+        polars.from_arrow(ROWS).with_columns(polars.col("channel").cast(polars.Categorical)),
+        load_bundle(TREES),
+    )
+    np.testing.assert_allclose(model.score(frame), ROWS["trees_score"], atol=1e-6)
+    assert model.decide(frame, reasons=True).to_dicts() == model.decide(ROWS, reasons=True).to_pylist()
+    assert len(model.score(frame.clear())) == 0
 
 
 def test_embed_writes_what_the_api_gives_and_a_head_reads_the_score_from(tabfraud, finished, traffic):

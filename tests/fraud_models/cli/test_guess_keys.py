@@ -36,7 +36,7 @@ def log():
 
 def guessed(rows, folder, *overrides, name="log.csv"):
     rows.to_csv(folder / name, index=False) if name.endswith("csv") else rows.to_parquet(folder / name)
-    told = write_template(str(folder / name), {"label": "y"}, overrides, str(folder / "a.yaml"))
+    told = write_template(str(folder / name), {"label": "y"}, overrides, str(folder / "a.yaml")).lines
     return load_config(str(folder / "a.yaml")).data, " ".join(told)
 
 

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from fraud_models import load_bundle
 from fraud_models.config.models import MODELS, Model
-from fraud_models.config.schema import Pretraining, Search, Training
+from fraud_models.config.training import Pretraining, Search, Training
 from fraud_models.data.batch import Batch
 from fraud_models.data.tables.rows import batches
 from fraud_models.learners.work import Task, Work, read_scores

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
 
-from fraud_models.config.schema import Daily, Pretraining
+from fraud_models.config.schema import Daily
 from fraud_models.config.strategies import STRATEGIES
+from fraud_models.config.training import Pretraining
 from fraud_models.data.tables.rows import Rows
 from fraud_models.data.tables.sample import sample_labelled
 from fraud_models.errors import InputError

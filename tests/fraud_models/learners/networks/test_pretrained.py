@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 
 from fraud_models.config.models import MODELS
-from fraud_models.config.schema import Pretraining as Settings
+from fraud_models.config.training import Pretraining as Settings
 from fraud_models.errors import InputError
 from fraud_models.learners.networks.learners import ENCODER_FILE, Pretraining
 from fraud_models.learners.networks.pretrained import encoders_of

@@ -1,0 +1,153 @@
+"""Training from Python. It writes a configuration, and then does what `tabfraud run` does with it."""
+
+import html
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fraud_models.bundle.bundle import Bundle, load_bundle
+from fraud_models.bundle.raw import is_frame, is_polars, raw_batches
+from fraud_models.cli.pipeline import Pipeline
+from fraud_models.cli.template import write_template
+from fraud_models.cli.terminal import show
+from fraud_models.config.load import apply_override
+from fraud_models.config.schema import Config, Data
+from fraud_models.errors import InputError
+from fraud_models.storage.location import Location
+from fraud_models.storage.lock import exclusive
+
+CONFIG_FILE, SOURCE_FILE = "from-python.yaml", "from-python.parquet"
+_PATHS = ("workdir", "data.source", "data.outcomes.source", "pretrain.start_from")
+
+
+@dataclass(frozen=True)
+class Report:
+    """The page of a run. A notebook shows it inline."""
+
+    path: str
+    html: str
+
+    def __repr__(self) -> str:
+        return f"Report({self.path!r})"
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that its styles and the notebook's leave each other alone."""
+        size = "width: 100%; height: 900px; border: 0"
+        return f'<iframe sandbox title="Report" style="{size}" srcdoc="{html.escape(self.html)}"></iframe>'
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    leaderboard: pd.DataFrame  # the best test AP first
+    recommended: str
+    verdict: str
+    model: Bundle
+    report: Report
+    config: str  # the file, for `tabfraud update` and the other commands
+
+    def __repr__(self) -> str:
+        return f"{self.leaderboard.to_string()}\n{self.verdict}"
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
+
+
+def run(source: Any, *, force: bool = False, **keys: Any) -> Result:
+    """Compares the models, and publishes the best one in the work directory. Finished work is not redone.
+
+    `source` is a pandas or polars frame, an Arrow table, the path of a table, or a configuration: the path of a
+    YAML file, or a dict of the same form. `keys` are the configuration's, and those of its section `data` may be
+    given by themselves, as in `label="is_fraud"`. For a table, roles that are not given are guessed as by
+    `tabfraud init`.
+    """
+    if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith((".yaml", ".yml")):
+        pipeline = Pipeline.open(os.fspath(source), _overrides(keys))
+    else:
+        pipeline = Pipeline.open(_write_config(source, keys), [])
+    facts = pipeline.run(force=force)
+    leaderboard = pd.DataFrame(facts["leaderboard"]).assign(
+        recommended=lambda f: f["name"] == facts["recommended"]
+    )
+    return Result(
+        leaderboard.sort_values("test_ap", ascending=False, kind="stable", ignore_index=True),
+        facts["recommended"],
+        " ".join(facts["verdict"]),
+        load_bundle(facts["model"].uri),
+        Report(facts["report"].uri, facts["report"].read().decode()),
+        Location(pipeline.config_file).uri,
+    )
+
+
+def _write_config(source: Any, keys: dict[str, Any]) -> str:
+    """In the work directory."""
+    is_config = isinstance(source, dict) and "data" in source
+    workdir = Location(keys.get("workdir") or (is_config and source.get("workdir")) or "runs/python")
+    overrides = [*_overrides(source if is_config else {}), *_overrides(keys | {"workdir": workdir.uri})]
+    file = workdir / CONFIG_FILE
+    with exclusive(workdir):
+        if is_config:
+            settings: dict[str, Any] = {}
+            for override in overrides:
+                apply_override(settings, override)
+            file.write_json(settings)
+            return file.uri
+        table = (
+            os.fspath(source)
+            if isinstance(source, str | os.PathLike)
+            else _saved(source, workdir / SOURCE_FILE)
+        )
+        (draft := workdir / f".{CONFIG_FILE}").delete()  # a mistake leaves the last configuration as it is
+        written = write_template(table, {}, overrides, draft.uri)
+        show("\n".join(written.notes))
+        if written.faults:
+            raise InputError("\n".join(written.faults))
+        file.write(draft.read())
+        draft.delete()
+    return file.uri
+
+
+def _overrides(keys: dict[str, Any], section: str = "") -> list[str]:
+    """As `--set` takes them. A path is made whole, since the caller's start at the current folder."""
+    found = []
+    for name, value in keys.items():
+        of_data = not section and name in Data.model_fields and name not in Config.model_fields
+        key = f"data.{name}" if of_data else section + name
+        if isinstance(value, dict) and key != "monotone":  # a column's name may hold a dot
+            found += _overrides(value, f"{key}.")
+        else:
+            given = Location(os.path.expandvars(value)).uri if key in _PATHS and value else value
+            found.append(f"{key}={json.dumps(given, ensure_ascii=False, default=_plain)}")
+    return found
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}s"
+    return list(value) if isinstance(value, Iterable) else str(value)
+
+
+def _saved(frame: Any, file: Location) -> str:
+    """The same rows leave the file untouched, so that a second call finds its tables up to date."""
+    if not (is_frame(frame) or is_polars(frame) or isinstance(frame, pa.Table | pa.RecordBatch)):
+        raise InputError(
+            "Give a pandas or polars frame, an Arrow table, a path or a configuration, "
+            f"not a {type(frame).__name__}."
+        )
+    if is_frame(frame):  # an index with a name may be the time or the id
+        named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        frame = frame.reset_index(named) if named else frame
+    names = list(map(str, frame.columns if is_frame(frame) or is_polars(frame) else frame.schema.names))
+    pq.write_table(
+        pa.Table.from_batches(raw_batches(frame, names)), stream := pa.BufferOutputStream(), 100_000
+    )
+    content = stream.getvalue().to_pybytes()
+    if not file.is_file() or file.read() != content:
+        file.write(content)
+    return file.uri

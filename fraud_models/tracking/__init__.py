@@ -1,0 +1,1 @@
+"""MLflow: logging a release to a tracking server, and scoring with the model that is registered there."""
