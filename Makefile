@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: setup demo test-fast test test-all lint bench
@@ -7,7 +7,7 @@ setup: .venv/installed
 	$(BIN)/tabfraud setup
 
 .venv/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 14))' || { echo "Python 3.14 is needed: make PYTHON=/path/to/python3.14"; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
@@ -39,5 +39,6 @@ bench: setup
 	$(BIN)/python -m benchmarks.ray_throughput
 	$(BIN)/python -m benchmarks.scoring
 	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.scale

@@ -17,8 +17,8 @@ from platformdirs import user_cache_path
 from fraud_models.errors import TabfraudError
 
 DELTA_JARS = {  # Maven coordinates, and SHA-256 sums
-    "io.delta:delta-spark_4.2_2.13:4.4.1": "2b1d2cd411bf0bbced64b96fe621f8ffce7bb6e394c8064ab783fc6edce449be",
-    "io.delta:delta-storage:4.4.1": "f585818d646cb3625b305270ec24f3e6f0b6ea63ed9bac1ae8f340f8faaeae8f",
+    "io.delta:delta-spark_4.3_2.13:4.5.0": "2b764b00df8992ed9443aa7bd2a22c8de3ac09678ffa5b64875fa5f7fbbe8f14",
+    "io.delta:delta-storage:4.5.0": "995fb0ddb2b4bcbde287abe5094d75fb460df5b3e343e2a7bb2accd6b838a25e",
 }
 S3_JARS = {
     "org.apache.hadoop:hadoop-aws:3.5.0": "66bd9eefb938b1a1657487324b63c13df2d8b17164a1dd24e0ef37b905bc5baa",
@@ -36,7 +36,7 @@ S3_SETTINGS = {  # Hadoop's own list of providers has neither profiles nor servi
         "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider"
     )
 }
-SPARK_VERSION = "4.2"  # the only one that Delta's jar is built for
+SPARK_VERSION = "4.3"  # the only one that Delta's jar is built for
 JAVA_VERSIONS = ("17", "21", "25")
 _OWN_JAVA = Path(sys.prefix) / "java"
 
@@ -49,11 +49,11 @@ def java_home() -> Path:
     """A Java that Spark runs on. Without one, installs it beside this Python if a conda client is at hand."""
     if home := _find_java():
         return home
-    conda_install("openjdk=17", _OWN_JAVA)
+    conda_install("openjdk=25", _OWN_JAVA)
     if home := _find_java():
         return home
     raise TabfraudError(
-        "Spark needs Java 17: install openjdk-17-jre-headless (Debian, Ubuntu) or openjdk@17 (Homebrew)."
+        "Spark needs Java: install openjdk-25-jre-headless (Debian, Ubuntu) or openjdk@25 (Homebrew)."
     )
 
 

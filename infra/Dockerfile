@@ -1,9 +1,9 @@
 # One image for Spark's driver and executors and for Ray's head and workers: they must run the same source.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # LightGBM needs libgomp, and Spark's and Ray's scripts call ps.
 RUN apt-get update \
- && apt-get install -y --no-install-recommends libgomp1 openjdk-17-jre-headless procps tini \
+ && apt-get install -y --no-install-recommends libgomp1 openjdk-25-jre-headless procps tini \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --create-home tabfraud
 
@@ -11,7 +11,7 @@ RUN apt-get update \
 ENV ORT_DISABLE_TELEMETRY=1 \
     PIP_NO_CACHE_DIR=1 \
     PYTHONUNBUFFERED=1 \
-    SPARK_HOME=/usr/local/lib/python3.11/site-packages/pyspark \
+    SPARK_HOME=/usr/local/lib/python3.14/site-packages/pyspark \
     TABFRAUD_CACHE=/var/cache/tabfraud
 
 # The dependencies take gigabytes, so they get a layer that outlives edits to the source.

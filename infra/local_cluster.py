@@ -72,7 +72,7 @@ class Cluster:
     keys: dict[str, str]
 
     @staticmethod
-    def at(folder: Path) -> "Cluster":
+    def at(folder: Path) -> Cluster:
         """Ports and keys are chosen once, because the store's files refer to them."""
         folder = folder.resolve()
         if not (file := folder / "cluster.json").exists():

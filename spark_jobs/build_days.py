@@ -224,7 +224,7 @@ class _FirstDays:
     @staticmethod
     def fit(
         builder: Builder, load: Load, events: DataFrame, end: date, history: History | None
-    ) -> "_FirstDays":
+    ) -> _FirstDays:
         config, start = load.config, end if load.tuned else load.config.daily.start
         if not start:
             start = (events.agg(F.min(_day())).collect()[0][0] or end) + (

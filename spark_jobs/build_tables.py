@@ -144,7 +144,7 @@ class _Refit:
     @staticmethod
     def of(
         builder: Builder, events: DataFrame, facts: dict[str, Any], all_cg: bool, derivation: Derivation
-    ) -> "_Refit":
+    ) -> _Refit:
         split, valid_from = F.col("split"), facts["split"]["valid_from"]
         if valid_from:
             split = F.coalesce(

@@ -59,7 +59,7 @@ class Builder:
     @contextmanager
     def reading(
         spark: SparkSession, config: Config, inputs: Inputs, stage: Stage, data: Data, features: list[str]
-    ) -> Iterator["Builder"]:
+    ) -> Iterator[Builder]:
         inputs.versions  # noqa: B018  # noted now, so that a later change shows
         with scratch_folder(spark, stage.folder) as scratch, blaming_changes(inputs.traffic, inputs.outcomes):
             traffic = read_source(spark, inputs.traffic, scratch / "traffic.parquet")

@@ -33,7 +33,7 @@ class Census:
     @staticmethod
     def take(
         events: DataFrame, config: Config, all_cg: bool | None = None, digested: Sequence[str] = ()
-    ) -> "Census":
+    ) -> Census:
         """`all_cg` is found from the training and validation rows, unless it is given."""
         time = F.unix_micros("_time")
         measures = [F.count("*").alias("count"), F.min(time).alias("first"), F.max(time).alias("last")]
@@ -60,7 +60,7 @@ class Census:
     def splits(self) -> list[str]:
         return sorted(split for split in self._by_split if split)
 
-    def as_training(self) -> "Census":
+    def as_training(self) -> Census:
         """With all rows in one split, from which the transform and the selection model are fitted."""
         return Census([group | {"split": "train"} for group in self.groups], self.all_cg)
 

@@ -119,7 +119,7 @@ class Encoder:
             )
             logged, splits = made.get("_logged"), events["split"].dictionary_encode()
             ends = np.append(np.flatnonzero(np.diff(splits.indices.to_numpy())) + 1, len(events))
-            for rows in map(slice, np.append(0, ends), ends):  # the rows come sorted by split
+            for rows in map(slice, np.append(0, ends), ends, strict=False):  # the rows come sorted by split
                 known = Events(
                     matrix[rows], key[rows], blocked[rows], None if logged is None else logged[rows]
                 )

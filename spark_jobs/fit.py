@@ -93,7 +93,7 @@ class Sample:
         transform: FeatureTransform,
         left_out: dict[str, str],
         deriver: Deriver,
-    ) -> "Sample":
+    ) -> Sample:
         return Sample(
             drawn.filter(drawn["_mature"]).slice(0, MAX_MODELLED_ROWS), features, transform, left_out, deriver
         )

@@ -29,7 +29,7 @@ class Log:
     payments: DataFrame
 
     @staticmethod
-    def of(derivation: Derivation, table: DataFrame, outcomes: DataFrame | None = None) -> "Log":
+    def of(derivation: Derivation, table: DataFrame, outcomes: DataFrame | None = None) -> Log:
         history, span = derivation.history, derivation.span
         assert history and span  # noqa: PT018
 

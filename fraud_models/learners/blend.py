@@ -16,7 +16,8 @@ from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work, lear
 
 MIN_WEIGHT = 0.1  # a model with less is left out, since it would be trained and scored for next to nothing
 MAX_MICROSECONDS = 700  # for one row. Seeds after the first are left out until the estimate is within this
-_STEADINESS = 8.0  # the precision of a Gaussian prior on each weight
+_STEADINESS = 5.0  # the precision of a Gaussian prior on each weight
+_HEAVIEST_ROW = 4  # times the usual one. The few blocked rows that have a label would otherwise decide alone
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,7 @@ def blend_weights(
     """
     departure = np.eye(len(usual)) - usual[:, None]  # of slopes from the usual ones of the same sum
     start, precision = np.append(0, usual), _STEADINESS * departure.T @ departure
+    weight = np.minimum(weight, _HEAVIEST_ROW * np.median(weight))
     slopes = fit_logistic(margins, label, weight, start=start, precision=precision, least_slope=0)[1:]
     slopes = slopes if slopes.any() else usual
     slopes = np.where(slopes >= min(MIN_WEIGHT * slopes.sum(), slopes.max()), slopes, 0)

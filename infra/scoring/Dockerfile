@@ -1,5 +1,5 @@
 # The image of `tabfraud serve`. Build it from the repository's root.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # LightGBM needs libgomp.
 RUN apt-get update \

@@ -12,14 +12,12 @@ A correction is therefore two outcomes: one takes back the earlier label, and on
 
 from collections.abc import Callable
 from importlib.util import find_spec
-from typing import TypeVar
 
 import numpy as np
 
 from fraud_models.data.features.clock import DAY
 from fraud_models.data.history.measures import HALF_LIVES, MEASURES, PRESUMED_GENUINE
 
-F = TypeVar("F", bound=Callable)
 _RATES = tuple(1 / half_life for half_life in HALF_LIVES.values())
 _N = len(_RATES)
 _NEGLIGIBLE = 1e-6  # a smaller count is zero, or rounding would decide what a correction leaves
@@ -34,7 +32,7 @@ N_MEASURES = len(MEASURES)
 NO_PAYMENTS, NO_OUTCOMES = np.empty((0, 3)), np.empty((0, 5))
 
 
-def _compiled(function: F) -> F:
+def _compiled[F: Callable](function: F) -> F:
     """The install for scoring alone has no Numba. One payment's few steps do not need it."""
     if not find_spec("numba"):
         return function

@@ -164,5 +164,5 @@ def test_without_java_or_conda_one_line_names_the_package(monkeypatch, tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("JAVA_HOME", raising=False)
     monkeypatch.setattr(toolchain, "_OWN_JAVA", tmp_path)
-    with pytest.raises(TabfraudError, match=r"^[^\n]*openjdk-17-jre-headless[^\n]*$"):
+    with pytest.raises(TabfraudError, match=r"^[^\n]*openjdk-25-jre-headless[^\n]*$"):
         toolchain.java_home()

@@ -31,7 +31,7 @@ def test_few_frauds_leave_the_weights_near_the_usual_ones_at_any_scale():
         rng = np.random.default_rng(seed)
         truth = 1.5 * rng.normal(size=500) - 4
         label, margins = rng.random(500) < expit(truth), truth[:, None] + 0.4 * rng.normal(size=(500, 2))
-        assert blend_weights(margins, label, np.ones(500), HALVES) == pytest.approx(HALVES, abs=0.3)
+        assert blend_weights(margins, label, np.ones(500), HALVES) == pytest.approx(HALVES, abs=0.4)
         assert blend_weights(1.5 * margins, label, np.ones(500), HALVES).all()
 
 

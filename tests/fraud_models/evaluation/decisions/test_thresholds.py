@@ -74,7 +74,7 @@ def test_costs_choose_each_rows_cheapest_decision():
         costs = {ALLOW: p * (amount + 15), REVIEW: 3, BLOCK: (1 - p) * (10 + 0.1 * amount)}
         return min(costs, key=costs.get)
 
-    assert decisions(costs=COSTS).tolist() == list(map(cheapest, PROBABILITY, AMOUNT))
+    assert decisions(costs=COSTS).tolist() == list(map(cheapest, PROBABILITY, AMOUNT, strict=False))
     for given, taken in [(np.nan, np.median(AMOUNT)), (np.inf, np.median(AMOUNT)), (-50, 0)]:
         decided = decisions(costs=COSTS, amount=np.full(50_000, given, float))
         assert decided.tolist() == [cheapest(p, taken) for p in PROBABILITY]
