@@ -31,7 +31,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup
+bench: demo
 	$(BIN)/python -m benchmarks.training_step
 	$(BIN)/python -m benchmarks.triplet_loss
 	$(BIN)/python -m benchmarks.quantiles

@@ -28,7 +28,7 @@ from fraud_models.data.history.span import Span
 from fraud_models.data.selection.weights import Selection
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables import rows
-from fraud_models.data.tables.populations import evaluation_rows
+from fraud_models.data.tables.populations import choice_rows
 from fraud_models.data.tables.tables import (
     RECENT,
     SPLITS,
@@ -188,9 +188,10 @@ def _check_tables(
     weights_check = check_weights(weights, n_train, *cg)
     exact = selection_facts(later)["exact"] and agrees_with_cg(weights, *cg)
 
-    n_frauds = [
-        rows.count(tables, evaluation_rows(tables, split).with_label(1)) for split in ("valid", "test")
-    ]
+    weighed = replace(
+        tables, manifest=tables.manifest | {"selection": selection_facts(later) | {"exact": exact}}
+    )
+    n_frauds = [rows.count(tables, choice_rows(weighed, split).with_label(1)) for split in ("valid", "test")]
     n_repeated = tables.manifest["repeated"]
     repeats = check_ids(n_repeated) if has_id else check_copies(n_repeated, census.count())
     findings = [repeats, check_frauds(*n_frauds), weights_check]

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
-from fraud_models.bundle.bundle import Bundle, decided_schema
+from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.deriving import Past
 from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.past import check_outcomes, labels_in, open_past
@@ -38,14 +38,15 @@ def scored(
     A model with history reads its `past` from a log, or from a store that the executors can reach.
     """
     shipped = rows.sparkSession.sparkContext.broadcast(contents)
-    added = from_arrow_schema(decided_schema(reasons=reasons, beside=kept))
+    model = Bundle(contents)
+    added = from_arrow_schema(model.decided_schema(reasons=reasons, beside=kept))
     schema = StructType([rows.schema[name] for name in kept] + added.fields)
     names = schema.names
     read = list(dict.fromkeys(kept + column_labels(contents.columns, rows.columns)))
 
     # Spark would read a dot in a name as a path into a struct.
     plain = rows.select(*(named(name).alias(f"c{i}") for i, name in enumerate(read)))
-    lookups, store = Bundle(contents).deriving.lookups, None if isinstance(past, Log) else past
+    lookups, store = model.deriving.lookups, None if isinstance(past, Log) else past
     if is_measured := isinstance(past, Log) and bool(lookups):
         plain = past.measuring(plain, read, lookups)
 

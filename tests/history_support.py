@@ -91,7 +91,7 @@ def by_definition(log, outcomes, mode, queries=None):
     lookups = [("payer", "payer"), ("payee", "payee"), ("payer", "payee"), ("payee", "payer")]
 
     def measures(row, of, by):
-        if (key := getattr(row, by)) is None:
+        if pd.isna(key := getattr(row, by)):
             return [np.nan] * 24
 
         def age(time):

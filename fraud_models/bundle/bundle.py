@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from fraud_models.bundle import drift
 from fraud_models.bundle.deriving import Deriving, Past
+from fraud_models.bundle.let_through import FIELDS, LET_THROUGH_FILE, LetThrough, Rows
 from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHOLDS_FILE, Contents
 from fraud_models.bundle.past import open_past
 from fraud_models.bundle.profile import Profile, add_tallies, count_hidden_extremes, tally
@@ -71,6 +72,9 @@ class Bundle:
         self.transform = replace(transform, notation=replace(transform.notation, fixed=True))
         self.calibration = Calibration(**contents.json(CALIBRATION_FILE))
         self.policy = policy_from_json(contents.json(THRESHOLDS_FILE))
+        self.let_through = (
+            LetThrough(**contents.json(LET_THROUGH_FILE)) if LET_THROUGH_FILE in contents.files else None
+        )
         self.profile = Profile(**contents.json(PROFILE_FILE))
         self.model = Model(self.manifest["members"], contents.files, self.transform, threads)
         derivation = contents.derivation
@@ -103,8 +107,8 @@ class Bundle:
         table = pa.Table.from_batches(self._decide(raw, reasons) for raw in batches)
         if not is_frame(rows):
             return type(rows)(table) if is_polars(rows) else table
-        frame = table.select(["score", "decision"]).to_pandas()
-        for name in table.column_names[2:]:  # pandas' own type for text would turn None into NaN
+        frame = table.drop_columns(REASON_COLUMNS if reasons else []).to_pandas()
+        for name in REASON_COLUMNS if reasons else []:  # pandas' own type for text would turn None into NaN
             frame[name] = type(frame)(table[name].to_numpy(), dtype=object)
         return frame.set_axis(rows.index)
 
@@ -166,16 +170,23 @@ class Bundle:
     def _probability(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
         return self.calibration(self.model.margins(numbers, codes))
 
-    def _decisions(self, probability: np.ndarray, raw: pa.RecordBatch | Mapping[str, Any]) -> np.ndarray:
-        amount = np.empty(0)
-        if isinstance(self.policy, ByCost):
-            name = self.policy.amount_column
-            if isinstance(raw, Mapping):
-                require_columns([name], raw)
-                amount = self.transform.row_numbers(raw, [name])
-            else:
-                amount = self.transform.notation.numbers(raw[name], name)
-        return self.policy.decide(probability, amount)
+    def _decisions(self, probability: np.ndarray, raw: Rows) -> np.ndarray:
+        by_cost = isinstance(self.policy, ByCost) and self.policy.amount_column
+        return self.policy.decide(probability, self._amount(raw, by_cost) if by_cost else np.empty(0))
+
+    def _amount(self, raw: Rows, name: str) -> np.ndarray:
+        if not isinstance(raw, Mapping):
+            return self.transform.notation.numbers(raw[name], name)
+        require_columns([name], raw)
+        return self.transform.row_numbers(raw, [name])
+
+    def _drawn(self, raw: Rows, probability: np.ndarray, decision: np.ndarray) -> dict[str, np.ndarray]:
+        if not (rule := self.let_through):
+            return {}
+        amount = self._amount(raw, rule.amount_column) if rule.amount_column else None
+        return dict(
+            zip(FIELDS, rule.draw(raw, probability, decision, amount, self.transform.notation), strict=True)
+        )
 
     def _top_features(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
         typical = np.array(self.profile.typical, np.float32)
@@ -184,18 +195,19 @@ class Bundle:
     def _decide(self, raw: pa.RecordBatch, reasons: bool) -> pa.RecordBatch:
         features = self.transform.apply(raw)
         probability = self._probability(*features)
-        columns = [pa.array(probability), pa.array(DECISIONS).take(self._decisions(probability, raw))]
+        decision = self._decisions(probability, raw)
+        columns = [pa.array(probability), pa.array(DECISIONS).take(decision)]
+        columns += map(pa.array, self._drawn(raw, probability, decision).values())
         if reasons:
             columns += reason_columns(self._top_features(*features), raw, self.transform.names)
-        return pa.record_batch(columns, schema=decided_schema(reasons=reasons))
+        return pa.record_batch(columns, schema=self.decided_schema(reasons=reasons))
 
     def _decide_row(self, row: Mapping[str, Any], reasons: bool) -> dict[str, Any]:
         features = self.transform.apply_row(row)
         probability = self._probability(*features)
-        decided = {
-            "score": float(probability[0]),
-            "decision": DECISIONS[self._decisions(probability, row)[0]],
-        }
+        decision = self._decisions(probability, row)
+        decided: dict[str, Any] = {"score": float(probability[0]), "decision": DECISIONS[decision[0]]}
+        decided |= {name: each.item() for name, each in self._drawn(row, probability, decision).items()}
         if reasons:
             names = [
                 self.transform.names[feature] for feature in self._top_features(*features)[0] if feature >= 0
@@ -203,13 +215,12 @@ class Bundle:
             decided["reasons"] = {name: json_value(row[name]) for name in names}
         return decided
 
-
-def decided_schema(*, reasons: bool, beside: Iterable[str] = ()) -> pa.Schema:
-    """What `decide` gives for a table. A name that a column `beside` it has already gets "fraud_" in front."""
-    taken, fields = {name.lower() for name in beside}, []
-    for name in ["score", "decision", *(REASON_COLUMNS if reasons else [])]:
-        kind = pa.float64() if name == "score" else pa.string()
-        while name in taken:
-            name = f"fraud_{name}"
-        fields.append((name, kind))
-    return pa.schema(fields)
+    def decided_schema(self, *, reasons: bool, beside: Iterable[str] = ()) -> pa.Schema:
+        """What `decide` gives for a table. A name that a column `beside` it has already gets "fraud_" in front."""
+        kinds = {"score": pa.float64(), "decision": pa.string()} | (FIELDS if self.let_through else {})
+        taken, fields = {name.lower() for name in beside}, []
+        for name, kind in (kinds | dict.fromkeys(REASON_COLUMNS if reasons else [], pa.string())).items():
+            while name in taken:
+                name = f"fraud_{name}"
+            fields.append((name, kind))
+        return pa.schema(fields)

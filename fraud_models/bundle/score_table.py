@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from fraud_models.bundle.bundle import Bundle, decided_schema
+from fraud_models.bundle.bundle import Bundle
 from fraud_models.data.features.transform import column_labels
 from fraud_models.data.sources.output import write_table
 from fraud_models.data.sources.source import Source
@@ -33,7 +33,7 @@ def columns_to_read(bundle: Bundle, source: Source, output: Location) -> list[st
 
 def score_table(bundle: Bundle, source: Source, output: Location, *, reasons: bool = False) -> int:
     """Writes each row's id and decision, and returns how many."""
-    schema = decided_schema(reasons=reasons, beside=[bundle.id_column or _ROW])
+    schema = bundle.decided_schema(reasons=reasons, beside=[bundle.id_column or _ROW])
     return _write(bundle, source, output, schema, lambda raw: bundle.decide(raw, reasons=reasons).columns)
 
 

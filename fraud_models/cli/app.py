@@ -213,6 +213,14 @@ def export(
     return Pipeline.open(config, overrides).export(model, Location(output), force=force)
 
 
+@command
+def explore(config: ConfigFile, overrides: Overrides = None) -> Facts:
+    """Plan a Control Group that costs less, from a finished run."""
+    from fraud_models.cli.pipeline import Pipeline
+
+    return Pipeline.open(config, overrides).explore()
+
+
 command(scoring.score)
 command(scoring.embed)
 command(scoring.drift)

@@ -20,7 +20,7 @@ from fraud_models.errors import InputError, TabfraudError
 from fraud_models.job import RAY_STAGES
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.report.publish import check_export, is_reported, publish_model, publish_report
-from fraud_models.storage.layout import LOGS, MODEL, REPORT, RESULTS, STUDY
+from fraud_models.storage.layout import EXPLORATION, LOGS, MODEL, REPORT, RESULTS, STUDY
 from fraud_models.storage.location import Location
 from fraud_models.storage.lock import Hold, exclusive
 from fraud_models.storage.stage import fingerprint
@@ -141,6 +141,13 @@ class Pipeline:
             "report": self.workdir / REPORT,
             "results": self.workdir / RESULTS,
         }
+
+    def explore(self) -> Facts:
+        from fraud_models.report.exploration import gather_exploration
+
+        with self.exclusive():
+            results = gather_exploration(self.plan())
+            return self.publish_page(EXPLORATION, results, show_verdict) | {"plan": results["plan"]}
 
     def publish_page(
         self, name: str, results: dict[str, Any], summarise: Callable[[dict[str, Any]], None]

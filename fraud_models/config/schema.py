@@ -36,6 +36,7 @@ from fraud_models.config.values import Count, Duration, Instant, Money, Section,
 from fraud_models.storage.sorted_sets import check_server_address
 
 MAX_HISTORY_KEYS = 12
+LOWEST_FLOOR = 0.001  # of the chance to be let through. A row with less would outweigh all others
 
 
 class Outcomes(Section):
@@ -218,12 +219,40 @@ class Costs(Section):
     fraud_fee: Money = 0.0
 
 
+Floor = Annotated[float, Field(ge=LOWEST_FLOOR, le=1)]
+
+
+class LetThrough(Section):
+    """The plan that `tabfraud explore` prints."""
+
+    scale: Money
+    floor: Floor
+
+
+class Explore(Section):
+    budget: Annotated[Money, Field(gt=0)] | None = None
+    share: Share | None = None
+    floor: Floor | None = None
+    difference: Annotated[float, Field(gt=0, lt=1)] = 0.02
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.budget and self.share:
+            raise ValueError("give budget or share, not both")
+        return self
+
+
 class Decisions(Section):
     """How scores become allow, review or block. docs/decisions.md explains the keys."""
 
     review_budget: Annotated[float, Field(ge=0, lt=1)] | None = None
     block_precision: Annotated[float, Field(gt=0, lt=1)] | None = None
     costs: Costs | None = None
+    let_through: LetThrough | None = None
+
+    @property
+    def blocks(self) -> bool:
+        return bool(self.costs or self.block_precision)
 
     @model_validator(mode="after")
     def _one_rule_for_blocking(self) -> Self:
@@ -306,6 +335,7 @@ class Config(Section):
     finetune: Training = Training()
     networks: Networks = Networks()
     decisions: Decisions = Decisions()
+    explore: Explore = Explore()
     study: Study = Study()
     daily: Daily = Daily()
     mlflow: Mlflow | None = None
@@ -334,6 +364,16 @@ class Config(Section):
         if self.decisions.costs and not self.data.amount:
             raise ValueError(
                 "decisions.costs needs data.amount, the column that says what a payment is worth"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _can_let_through(self) -> Self:
+        if self.decisions.let_through and not self.data.id:
+            raise ValueError("decisions.let_through needs data.id, by which each payment's lot is drawn")
+        if self.decisions.let_through and not (self.decisions.blocks or self.data.blocked):
+            raise ValueError(
+                "decisions.let_through needs decisions.block_precision, decisions.costs or data.blocked"
             )
         return self
 

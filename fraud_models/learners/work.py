@@ -18,7 +18,7 @@ import numpy as np
 from fraud_models.config.models import BLEND, MODELS, TREES, Model
 from fraud_models.config.schema import Config
 from fraud_models.data.batch import Batch
-from fraud_models.data.tables.populations import choice_rows, evaluation_rows
+from fraud_models.data.tables.populations import choice_rows
 from fraud_models.data.tables.rows import Rows, Subset, batches
 from fraud_models.data.tables.tables import Period, Tables
 from fraud_models.errors import InputError
@@ -103,8 +103,8 @@ class Task:
     @property
     def scored(self) -> tuple[tuple[str, Rows], ...]:
         """The rows on which models are chosen and compared."""
-        valid = [("valid", choice_rows(self.tables, self.valid))] if self.valid else []
-        return (*valid, *([("test", evaluation_rows(self.tables, self.test))] if self.test else []))
+        periods = {"valid": self.valid, "test": self.test}
+        return tuple((name, choice_rows(self.tables, period)) for name, period in periods.items() if period)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Makes the bundle of a trained model: its calibration, its thresholds and the profile of its traffic."""
 
+import secrets
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
+from fraud_models.bundle.let_through import LET_THROUGH_FILE, LetThrough
 from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHOLDS_FILE, Contents
 from fraud_models.bundle.profile import Profile, tally, typical_row
 from fraud_models.config.schema import Config
@@ -17,9 +19,11 @@ from fraud_models.data.tables.tables import Period, Tables
 from fraud_models.errors import TabfraudError
 from fraud_models.evaluation.decisions.calibration import Calibration
 from fraud_models.evaluation.decisions.policy import BLOCK, REVIEW, ByCost, Policy, policy_to_json
-from fraud_models.evaluation.decisions.thresholds import Labelled, fit_policy, review_budget
+from fraud_models.evaluation.decisions.thresholds import Labelled, fit_policy, review_budget, usual_amount
+from fraud_models.lifecycle.model_card import CARD_FILE, TrackRecord, model_card
 from fraud_models.lifecycle.trained import Scored, Trained
-from fraud_models.storage.location import to_json
+from fraud_models.storage.layout import LET_THROUGH_SALT
+from fraud_models.storage.location import Location, to_json
 
 MIN_THRESHOLD_ROWS = 10_000  # a budget of 1% is then met to within about a tenth of itself
 _PROFILE_ROWS = 50_000
@@ -81,6 +85,7 @@ def make_bundle(
     traffic: Traffic,
     profile_on: Period,
     lineage: dict[str, Any],
+    record: TrackRecord,
 ) -> Contents:
     """The drift check compares new rows with those of `profile_on`, and their alert rate with that of `traffic`."""
     sample = traffic_batch(tables.seen_through(model.transform), profile_on, _PROFILE_ROWS)
@@ -99,7 +104,11 @@ def make_bundle(
         THRESHOLDS_FILE: to_json(policy_to_json(rules.policy)),
         PROFILE_FILE: to_json(asdict(profile)),
     }
-    derivation = tables.derivation
+    files[CARD_FILE] = model_card(config, tables, name, model, rules.policy, record)
+    inputs, derivation = _inputs(model.transform, tables.derivation, rules.policy), tables.derivation
+    if rule := _let_through(config, traffic):
+        files[LET_THROUGH_FILE] = to_json(asdict(rule))
+        inputs |= {name: kind for name, kind in rule.columns.items() if name not in inputs}
     if saved := derivation.to_json():
         files |= {DERIVED_FILE: to_json(saved)} | (
             {TALLIES_FILE: tables.read_tallies()} if derivation.tallying else {}
@@ -108,7 +117,7 @@ def make_bundle(
         files,
         name=name,
         id_column=config.data.id,
-        inputs=_inputs(model.transform, derivation, rules.policy),
+        inputs=[{"name": name, "kind": kind} for name, kind in inputs.items()],
         history_store=config.history_store if derivation.history else None,
         members=model.members,
         calibrated_for="all traffic" if is_unbiased(tables) else "labelled traffic",
@@ -117,7 +126,7 @@ def make_bundle(
     )
 
 
-def _inputs(transform: FeatureTransform, derivation: Derivation, policy: Policy) -> list[dict[str, Any]]:
+def _inputs(transform: FeatureTransform, derivation: Derivation, policy: Policy) -> dict[str, str]:
     kinds = {feature.name: "number" for feature in transform.without(derivation.names).numerical}
     kinds |= {feature.name: "category" for feature in transform.categorical}
     if history := derivation.history:
@@ -125,4 +134,24 @@ def _inputs(transform: FeatureTransform, derivation: Derivation, policy: Policy)
         kinds |= {history.amount: "number"} if history.amount else {}
     if isinstance(policy, ByCost):
         kinds.setdefault(policy.amount_column, "number")
-    return [{"name": name, "kind": kind} for name, kind in kinds.items()]
+    return kinds
+
+
+def _let_through(config: Config, traffic: Traffic) -> LetThrough | None:
+    """Every release of a work directory has one salt, so a payment that is sent again draws the same lot."""
+    data, plan, file = config.data, config.decisions.let_through, Location(config.workdir) / LET_THROUGH_SALT
+    if not (plan and data.id):
+        return None
+    if not file.is_file():
+        file.write_json(secrets.token_hex(32))
+    blocked, amount = None if config.decisions.blocks else data.blocked, usual_amount(traffic.amount)
+    return LetThrough(
+        plan.scale,
+        plan.floor,
+        file.read_json(),
+        data.id,
+        data.amount,
+        amount,
+        blocked,
+        data.decision_values(),
+    )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from fraud_models.config.models import (
     BASELINE,
@@ -16,8 +16,7 @@ from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import InputError
 from fraud_models.learners.work import Learner, Task, Work, learner_of
 
-W = TypeVar("W", bound=Work)
-Kind = Callable[..., W]  # a class of work, which may be abstract
+type Kind[W] = Callable[..., W]  # a class of work, which may be abstract
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Plan:
     def baseline(self) -> str:
         return BASELINE if BASELINE in self.models else self.models[0]
 
-    def work(self, kind: Kind[W]) -> dict[W, str]:
+    def work[W: Work](self, kind: Kind[W]) -> dict[W, str]:
         """Each distinct piece of work of one kind, with the first model that needs it. Needs come first."""
         found: dict[Any, str] = {}
         for fit in self.fits:
@@ -79,7 +78,7 @@ class Plan:
                     found.setdefault(work, fit.model)
         return found
 
-    def pending(self, kind: Kind[W]) -> dict[W, str]:
+    def pending[W: Work](self, kind: Kind[W]) -> dict[W, str]:
         return {work: model for work, model in self.work(kind).items() if not work.stage(self.tables).done}
 
     def pending_in(self, stages: Sequence[str]) -> dict[Work, str]:

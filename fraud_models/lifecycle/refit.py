@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from fraud_models.bundle.manifest import Contents
+from fraud_models.data.checks.counts import OF_TEST_ROWS
 from fraud_models.data.checks.finding import Finding
 from fraud_models.data.tables.rows import Rows, count, read_columns
 from fraud_models.data.tables.tables import RECENT, SPLITS, Tables
@@ -14,6 +15,7 @@ from fraud_models.learners.work import Task, read_scores
 from fraud_models.lifecycle.carry_over import carried_over, on_new_scale
 from fraud_models.lifecycle.choice import Choice, require_trained
 from fraud_models.lifecycle.gate import beats_guessing, not_worse
+from fraud_models.lifecycle.model_card import TrackRecord
 from fraud_models.lifecycle.packaging import MIN_THRESHOLD_ROWS, Rules, Traffic, make_bundle
 from fraud_models.lifecycle.plan import Fit, Plan, Train
 from fraud_models.lifecycle.trained import Scored, Trained
@@ -63,18 +65,21 @@ class Candidate:
     def tested_bundle(self) -> Contents:
         """Nothing in it has seen a test row."""
         config, tables = self._plan.config, self._plan.tables
-        traffic = Traffic.of(config, tables, self._tested, "valid")
+        traffic = Traffic.of(config, tables, self.tested_model, "valid")
         rules = Rules.fit(config, fit_calibration(**vars(self._valid)), self._valid, traffic)
         lineage = self._lineage(self._plan, self._fit, "valid")
         return make_bundle(
             config,
             tables,
             self.name,
-            self._tested,
+            self.tested_model,
             rules,
             traffic=traffic,
             profile_on="train",
             lineage=lineage,
+            record=TrackRecord(
+                "train", self._valid, "the validation period, on which it was tuned", self._checks
+            ),
         )
 
     def ship(self) -> Shipment:
@@ -83,7 +88,7 @@ class Candidate:
             facts = {"refit": False, **self._seen(self._plan, self._fit)}
             return Shipment(self.tested_bundle, [beats_guessing(self._valid)], facts)
         require_trained(plan := self.refit_plan)
-        (fit,), tested = plan.fits, self._tested
+        (fit,), tested = plan.fits, self.tested_model
         model = Trained.of_stage(fit.work.stage(plan.tables), plan.tables.transform, config.resources.cpus)
         test, learned = (each.on(tables, "test", model.affordable_rows()) for each in (tested, model))
         assert test and learned  # noqa: PT018
@@ -97,6 +102,13 @@ class Candidate:
                 newly_learned=Traffic.of(config, plan.tables, model, "test"),
             )
         rules, facts = carried_over(config, self._valid, test, forward=forward, expected=expected)
+        check = "The refitted model is no worse than the tested one"
+        findings = [
+            beats_guessing(self._valid + test),
+            not_worse(check, "On the test rows", ("refitted", learned), ("tested", test)),
+        ]
+        judged = "the test period, before the model was trained again to include it"
+        record = TrackRecord(SPLITS, test, judged, tables.manifest["checks"] + list(map(asdict, findings)))
         lineage = self._lineage(plan, fit, "test") | {"refit": True}
         bundle = make_bundle(
             config,
@@ -107,20 +119,21 @@ class Candidate:
             traffic=expected,
             profile_on="test" if tables.derivation.history else SPLITS,  # the first rows have no past
             lineage=lineage,
+            record=record,
         )
-        check = "The refitted model is no worse than the tested one"
-        findings = [
-            beats_guessing(self._valid + test),
-            not_worse(check, "On the test rows", ("refitted", learned), ("tested", test)),
-        ]
         return Shipment(bundle, findings, {"refit": True, **self._seen(plan, fit), **facts})
+
+    @property
+    def _checks(self) -> list[dict[str, Any]]:
+        """Those that do not count the test rows."""
+        return [each for each in self._plan.tables.manifest["checks"] if each["check"] not in OF_TEST_ROWS]
 
     @cached_property
     def _fit(self) -> Fit:
         return self.choice.best_fit(self.name)
 
     @cached_property
-    def _tested(self) -> Trained:
+    def tested_model(self) -> Trained:
         tables = self._plan.tables
         return Trained.of_stage(
             self._fit.work.stage(tables), tables.transform, self._plan.config.resources.cpus

@@ -65,7 +65,10 @@ class Trained:
 
     def margins(self, rows: Batch) -> np.ndarray:
         """For rows of tables that are seen through this model's transform."""
-        return self._model.margins(rows.numbers, rows.categories)
+        return self.margins_of(rows.numbers, rows.categories)
+
+    def margins_of(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        return self._model.margins(numbers, categories)
 
     def affordable_rows(self, wanted: float = np.inf) -> int:
         """Fewer for a large model."""

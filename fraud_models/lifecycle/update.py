@@ -19,6 +19,7 @@ from fraud_models.lifecycle.days import DAY, Days, each_day
 from fraud_models.lifecycle.forward_scores import ENOUGH_FRAUDS, ForwardScores
 from fraud_models.lifecycle.gate import beats_guessing, require
 from fraud_models.lifecycle.learning_schedule import LearningSchedule, tune
+from fraud_models.lifecycle.model_card import TrackRecord
 from fraud_models.lifecycle.packaging import MIN_THRESHOLD_ROWS, Rules, Traffic, make_bundle
 from fraud_models.lifecycle.plan import Train
 from fraud_models.lifecycle.releases import Release, Releases, learning_settings
@@ -81,11 +82,10 @@ class _Update:
                 say("note", findings[0].message)
         warn_of_failed(findings)
 
-        name, bundle = replay.day.isoformat(), self._bundle(replay)
+        checks = [asdict(each) for each in findings + self._overruled]
+        name, bundle = replay.day.isoformat(), self._bundle(replay, checks)
         replay.save(releases.state(name), digests=self._digests, accepted=self._accepted)
-        release = Release(
-            name, name, as_of.isoformat(), [asdict(each) for each in findings + self._overruled]
-        )
+        release = Release(name, name, as_of.isoformat(), checks)
         releases.add(bundle, release, settings=learning_settings(days.config, self._name))
 
     def _catch_up(self, replay: Replay) -> StandIn | None:
@@ -199,7 +199,7 @@ class _Update:
         can_begin_anew = tuned or not days.config.daily.retention
         return None if can_begin_anew else Replay(schedule, self.train).restore(releases.state(releases.day))
 
-    def _bundle(self, replay: Replay) -> Contents:
+    def _bundle(self, replay: Replay, checks: list[dict[str, Any]]) -> Contents:
         days, config, schedule = self.days, self.days.config, self._schedule
         recent = days.recent(replay.day, MIN_THRESHOLD_ROWS)
         # Thresholds go by rows that their scorer had not learned: the latest days, and then the forward scores.
@@ -231,4 +231,10 @@ class _Update:
             traffic=traffic,
             profile_on=recent,
             lineage=lineage,
+            record=TrackRecord(
+                days.with_rows(*replay.learned),
+                replay.forward.rows,
+                "recent days, each scored before it was learned",
+                checks,
+            ),
         )

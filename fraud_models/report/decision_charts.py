@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from fraud_models.report.charts import chart
+from fraud_models.report.charts import chart, line_style
 
 
 def reliability(bands: list[dict[str, Any]]) -> str:
@@ -25,4 +25,28 @@ def reliability(bands: list[dict[str, Any]]) -> str:
             axis.set_major_formatter(FuncFormatter(lambda share, _: f"{100 * share:g}%"))
             axis.set_minor_locator(NullLocator())
         axes.legend(loc="upper left")
+    return drawn[0]
+
+
+def by_cost(
+    planned: list[dict[str, Any]],
+    uniform: list[dict[str, Any]],
+    today: dict[str, Any] | None,
+    key: str,
+    unit: str,
+    title: str,
+) -> str:
+    drawn: list[str] = []
+    with chart(drawn, 4.6, 3) as axes:
+        for index, (name, groups) in enumerate({"planned": planned, "uniform": uniform}.items()):
+            axes.plot(
+                *([each[k] for each in groups] for k in ("cost_a_week", key)),
+                marker="o",
+                label=name,
+                **line_style(index),
+            )
+        if today:
+            axes.plot(today["cost_a_week"], today[key], "k*", markersize=12, label="today")
+        axes.set(xlabel=unit, title=title, xlim=(0, None))
+        axes.legend()
     return drawn[0]

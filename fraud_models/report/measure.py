@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fraud_models.data.tables.rows import Rows, read_columns
+from fraud_models.data.tables.populations import evaluation_rows
+from fraud_models.data.tables.rows import Rows, count, read_columns
 from fraud_models.evaluation.metrics.bootstrap import is_reliable, paired_bootstrap
 from fraud_models.evaluation.metrics.ranking import average_precision, precision_recall_curve
 from fraud_models.learners.work import read_scores
@@ -31,7 +32,8 @@ class Evaluation:
         require_trained(plan)
         data = plan.config.data
         extra = ["_entity", *(f"_score_{i}" for i in range(len(data.scores)))]
-        extra += [column for column, name in (("_segment", data.segment), ("_amount", data.amount)) if name]
+        roles = {"_segment": data.segment, "_amount": data.amount, "_time": data.time}
+        extra += [column for column, name in roles.items() if name]
         return Evaluation(
             plan, split, read_columns(plan.tables, dict(plan.fits[0].work.scored)[split], extra)
         )
@@ -48,6 +50,11 @@ class Evaluation:
     def weight(self) -> np.ndarray:
         return self.columns["weight"].to_numpy()
 
+    @property
+    def times(self) -> np.ndarray:
+        """In UTC."""
+        return self.columns["_time"].to_numpy()
+
     def scores(self, fit: Fit) -> np.ndarray:
         return read_scores(fit.work.stage(self.plan.tables), self.split)
 
@@ -60,13 +67,15 @@ class Evaluation:
         }
 
     def existing_scores(self) -> dict[str, np.ndarray]:
-        """[1, rows] for each score column. A row that it did not score ranks last."""
-        return {
-            f"score: {name}": np.nan_to_num(self.columns[f"_score_{i}"].to_numpy(), nan=np.finfo(float).min)[
-                None
-            ]
-            for i, name in enumerate(self.plan.config.data.scores)
-        }
+        """[1, rows] for each score column."""
+        names = self.plan.config.data.scores
+        return {f"score: {name}": column_scores(self.columns, i)[None] for i, name in enumerate(names)}
+
+    @property
+    def in_cg(self) -> slice | None:
+        """The Control Group's rows, which come first, if they are only a part and a fair sample by themselves."""
+        own = evaluation_rows(self.plan.tables, self.split)
+        return slice(count(self.plan.tables, own)) if own != self.rows else None
 
     def ap(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> list[float]:
         """For each seed's scores."""
@@ -74,7 +83,15 @@ class Evaluation:
         return [average_precision(self.label[rows], score[rows], weight) for score in scores]
 
 
-def compare(test: Evaluation, scores: dict[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+def column_scores(rows: pa.Table, position: int) -> np.ndarray:
+    """A row that the column did not score ranks last."""
+    return np.nan_to_num(rows[f"_score_{position}"].to_numpy(), nan=np.finfo(float).min)
+
+
+def compare(
+    test: Evaluation, scores: dict[str, np.ndarray], best: dict[str, int]
+) -> dict[str, dict[str, Any]]:
+    """`best` has the place of the seed that each model would ship."""
     entity = test.columns["_entity"].to_numpy()
     comparisons = paired_bootstrap(
         test.label,
@@ -84,14 +101,15 @@ def compare(test: Evaluation, scores: dict[str, np.ndarray]) -> dict[str, dict[s
         entity=entity,
         seed=test.plan.config.seed,
     )
-    figures, reliable = {}, is_reliable(test.label, entity)
+    figures, cg, reliable = {}, test.in_cg, is_reliable(test.label, entity)
     for name, comparison in comparisons.items():
         by_seed = test.ap(scores[name])
-        recall, precision = precision_recall_curve(test.label, scores[name][0], test.weight)
+        recall, precision = precision_recall_curve(test.label, scores[name][best.get(name, 0)], test.weight)
         figures[name] = {
             "test_ap": comparison.ap,
             "test_ap_sd": spread(by_seed),
             "test_ap_by_seed": by_seed,
+            "test_ap_cg": float(np.mean(test.ap(scores[name], cg))) if cg and test.label[cg].any() else None,
             "test_ap_interval": comparison.ap_interval,
             "difference": comparison.difference,
             "difference_interval": comparison.difference_interval,

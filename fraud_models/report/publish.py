@@ -30,7 +30,7 @@ def publish_report(plan: Plan, *, force: bool = False) -> dict[str, Any]:
         from fraud_models.report.results import gather
 
         winner = Candidate.of(plan)
-        results = gather(winner, shipment := winner.ship())
+        results = gather(winner, shipment := winner.ship(), Releases.open(plan.config).published())
         shipment.bundle.write(stage.folder / MODEL)
         stage.commit({RESULTS: to_json(results), REPORT: render("report.html.j2", results)})
     results = json.loads(stage.read(RESULTS))

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from fraud_models.bundle.bundle import Bundle
+from fraud_models.bundle.manifest import Contents
 from fraud_models.data.tables.populations import is_unbiased
 from fraud_models.lifecycle.plan import Fit, Plan
 from fraud_models.lifecycle.refit import Candidate, Shipment
 from fraud_models.report.decisions import measure_decisions
+from fraud_models.report.incumbents import against_incumbents
 from fraud_models.report.lineage import lineage
 from fraud_models.report.measure import Evaluation, by_segment, compare
+from fraud_models.report.validation import by_week, feature_importances, periods
 from fraud_models.report.verdict import verdict
 
 _TABLE_FACTS = (
@@ -27,19 +30,23 @@ _TABLE_FACTS = (
 )
 
 
-def gather(winner: Candidate, shipment: Shipment) -> dict[str, Any]:
+def gather(winner: Candidate, shipment: Shipment, published: Contents | None) -> dict[str, Any]:
     choice, plan, recommended = winner.choice, winner.choice.plan, winner.name
     valid, test = Evaluation.load(plan, "valid"), Evaluation.load(plan, "test")
     valid_ap = choice.valid_ap | {
         name: valid.ap(scores)[0] for name, scores in valid.existing_scores().items()
     }
     scores = test.model_scores() | test.existing_scores()
-    figures = {
-        name: {"name": name, "valid_ap": valid_ap[name], **measured}
-        for name, measured in compare(test, scores).items()
-    }
     fits = {name: [fit for fit in plan.fits if fit.model == name] for name in plan.models}
     best = {name: choice.best_fit(name) for name in plan.models}
+    figures = {
+        name: {"name": name, "valid_ap": valid_ap[name], **measured}
+        for name, measured in compare(
+            test, scores, {name: fits[name].index(best[name]) for name in best}
+        ).items()
+    }
+    bundle, margins = Bundle(winner.tested_bundle), test.scores(best[recommended])
+    decisions = measure_decisions(test, bundle, margins)
     transform = plan.tables.transform
     results = {
         "recommended": recommended,
@@ -51,7 +58,11 @@ def gather(winner: Candidate, shipment: Shipment) -> dict[str, Any]:
         "existing_scores": [figures[name] for name in figures if name not in fits],
         "valid": _population(valid),
         "test": _population(test),
-        "decisions": measure_decisions(test, Bundle(winner.tested_bundle), test.scores(best[recommended])),
+        "incumbents": against_incumbents(test, scores[recommended], decisions, published),
+        "decisions": decisions,
+        "importances": feature_importances(test, winner.tested_model),
+        "weeks": by_week(test, bundle, margins),
+        "periods": periods(plan.tables),
         "segments": by_segment(test, scores),
         "features": {
             "numerical": [feature.name for feature in transform.numerical],

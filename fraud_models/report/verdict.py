@@ -4,6 +4,8 @@ from typing import Any
 
 from fraud_models.config.models import BLEND
 
+SUSPICIOUS_AP = 0.98
+
 
 def is_clear(entry: dict[str, Any]) -> bool:
     low, high = entry["difference_interval"]
@@ -43,11 +45,20 @@ def verdict(results: dict[str, Any]) -> list[str]:
         and is_clear(rival)
         and not (is_clear(chosen) and chosen["difference"] > 0)
     ]
+    lines = _against_today(results) + lines
     lines += [
-        f"The existing {score['name']} has a test AP of {score['test_ap']:.3f}, which is "
-        f"{'higher' if score['test_ap'] > chosen['test_ap'] else 'no higher'} than {name}'s."
-        for score in results["existing_scores"]
+        f"It was not compared with {other['name']}: {other['why_not']}."
+        for other in results["incumbents"]
+        if other["why_not"]
     ]
+    if len(by_seed := chosen["test_ap_by_seed"]) > 1:
+        own = by_seed[chosen["seeds"].index(chosen["best_seed"])]
+        lines.append(f"Its AP is the mean of {len(by_seed)} seeds. The one that ships has {own:.3f}.")
+    if chosen["test_ap"] >= SUSPICIOUS_AP:
+        lines.append(
+            "An AP so near 1 is suspicious. Check that the features which matter most are known before the decision, "
+            "and that no payment stands in two periods."
+        )
     if not chosen["interval_is_reliable"]:
         lines.append("Too few separate rows or entities have a test fraud for the intervals to be trusted.")
     if not results["unbiased"]:
@@ -56,6 +67,33 @@ def verdict(results: dict[str, Any]) -> list[str]:
             "On all traffic the models may do worse, and rank differently."
         )
     return lines
+
+
+def _against_today(results: dict[str, Any]) -> list[str]:
+    """The strongest incumbent gives the headline."""
+    name, lines = results["recommended"], []
+    compared = sorted(
+        (each for each in results["incumbents"] if not each["why_not"]), key=lambda each: each["difference"]
+    )
+    for other in compared:
+        low, high = other["difference_interval"]
+        line = (
+            f"On {other['frauds']:,} test frauds its AP is {other['our_ap']:.3f}, against {other['test_ap']:.3f} for "
+            f"{other['name']}: a difference of {other['difference']:+.3f} (95% interval {low:+.3f} to {high:+.3f})."
+        )
+        if money := other["money"]:
+            (least, most), per = money["interval"], results["decisions"]["money_per"]
+            line += (
+                f" With as many alerts, the fraud that is caught changes by {money['value']:+,.2f} in money for every "
+                f"{per:,} payments ({least:+,.2f} to {most:+,.2f})."
+            )
+        lines.append(line)
+    if not compared:
+        return []
+    strongest, today = compared[0], f"{compared[0]['name']}, which runs today"
+    if not is_clear(strongest):
+        return [f"{name} shows no clear difference from {today}.", *lines]
+    return [f"{name} is clearly {'better' if strongest['difference'] > 0 else 'worse'} than {today}.", *lines]
 
 
 def _gap(entry: dict[str, Any], baseline: dict[str, Any]) -> str:

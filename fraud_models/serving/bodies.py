@@ -76,6 +76,8 @@ def schemas(bundle: Bundle) -> dict[str, Any]:
         "decision": {"enum": list(DECISIONS)},
         "reasons": {"type": "object"},
     }
+    if bundle.let_through:
+        decided |= {"let_through": {"type": "boolean"}, "label_probability": {"type": "number"}}
     return {
         "Payment": {"type": "object", "properties": fields, "required": bundle.columns},
         "Decision": {

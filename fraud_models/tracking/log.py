@@ -50,7 +50,7 @@ def log_release(config: Config) -> None:
                 mlflow.log_params(dict(_flat(config.model_dump(mode="json", exclude={"mlflow"}))))
                 _log_comparison(client, run.info, workdir, bundle)
                 with tempfile.TemporaryDirectory() as folder:
-                    mlflow.log_artifacts(_saved_model(workdir, bundle, Path(folder)), MODEL)
+                    mlflow.log_artifacts(save_model(workdir, bundle, Path(folder)), MODEL)
             if not any(each.name == name for each in client.search_registered_models(f"name = {name!r}")):
                 client.create_registered_model(name)
             source = f"{run.info.artifact_uri}/{MODEL}"
@@ -90,7 +90,7 @@ def _log_comparison(client: Any, run: Any, workdir: Location, bundle: Contents) 
         client.set_terminated(child)
 
 
-def _saved_model(workdir: Location, bundle: Contents, folder: Path) -> str:
+def save_model(workdir: Location, bundle: Contents, folder: Path) -> str:
     import mlflow.pyfunc
 
     bundle.write(copy := Location(folder / "bundle"))

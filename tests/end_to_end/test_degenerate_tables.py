@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from fraud_models import load_bundle
-from fraud_models.data.tables.populations import evaluation_rows
+from fraud_models.data.tables.populations import choice_rows
 from fraud_models.data.tables.rows import count, read_columns
 from fraud_models.learners.work import read_scores
 from fraud_models.lifecycle.plan import Plan, train_here
@@ -94,7 +94,7 @@ def test_it_trains_and_scores(build, tmp_path, kinds, batch_size):
     if kinds != "constant":
         assert max(model["test_ap"] for model in results["models"]) > 2 * results["test"]["fraud_rate"]
 
-    test = rows.iloc[read_columns(plan.tables, evaluation_rows(plan.tables, "test"), ["id"])["id"].to_numpy()]
+    test = rows.iloc[read_columns(plan.tables, choice_rows(plan.tables, "test"), ["id"])["id"].to_numpy()]
     for fit in plan.fits:
         publish_model(plan, fit.model, Location(tmp_path / fit.model))
         bundle = load_bundle(tmp_path / fit.model)

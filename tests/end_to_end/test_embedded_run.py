@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score
 
 from fraud_models.config.load import load_config
 from fraud_models.config.models import PAPER_MODELS
-from fraud_models.data.tables.populations import evaluation_rows
+from fraud_models.data.tables.populations import choice_rows
 from fraud_models.data.tables.rows import read_columns
 from fraud_models.data.tables.tables import Tables
 from fraud_models.learners.work import read_scores
@@ -86,7 +86,7 @@ def test_all_nine_rows_of_table_2_run(folder, finished_run):
 def test_each_ap_is_that_of_the_models_scores_on_the_sources_labels(folder, finished_run):
     config = load_config(str(folder / "run.yaml"))
     plan = Plan.of(config, Tables.open(config))
-    ids = read_columns(plan.tables, evaluation_rows(plan.tables, "test"), ["id"])["id"].to_pylist()
+    ids = read_columns(plan.tables, choice_rows(plan.tables, "test"), ["id"])["id"].to_pylist()
     label = pd.read_parquet(folder / "traffic.parquet").set_index("txn").is_fraud[ids].astype(int)
     expected = {
         fit.model: average_precision_score(label, read_scores(fit.work.stage(plan.tables), "test"))

@@ -12,7 +12,7 @@ from fraud_models.bundle.manifest import Contents
 from fraud_models.bundle.score_table import score_table
 from fraud_models.config.models import MODELS
 from fraud_models.data.sources.source import Source
-from fraud_models.data.tables.populations import evaluation_rows
+from fraud_models.data.tables.populations import choice_rows
 from fraud_models.data.tables.rows import read_columns
 from fraud_models.errors import InputError
 from fraud_models.learners.work import read_scores
@@ -52,7 +52,7 @@ def test_training_the_api_the_command_and_spark_agree(spark, small_run, payments
     train_here(plan := Plan.of(config.model_copy(update={"models": (model,), "preset": preset}), tables))
     (fit,) = plan.fits
     bundle = Bundle(contents := Candidate.of(plan).tested_bundle)
-    ids = read_columns(tables, evaluation_rows(tables, "test"), ["id"])["id"].to_pylist()
+    ids = read_columns(tables, choice_rows(tables, "test"), ["id"])["id"].to_pylist()
     rows = pa.Table.from_pandas(payments.to_pandas().set_index("txn").loc[ids])
     pq.write_table(rows, file := str(tmp_path / "rows.parquet"))
     score_table(bundle, Source.open(file), Location(tmp_path / "scores.parquet"))

@@ -9,6 +9,10 @@ import numpy as np
 from fraud_models.data.checks.finding import Finding
 
 ENOUGH_FRAUDS = 200
+OF_TEST_ROWS = _ENOUGH, _LABELLED = (
+    "There are enough frauds to tell models apart",
+    "Every test row has a label",
+)
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ def check_frauds(n_valid: int, n_test: int) -> Finding:
     facts = f"Models are compared on {n_valid:,} validation frauds and {n_test:,} test frauds."
     enough = min(n_valid, n_test) >= ENOUGH_FRAUDS
     advice = f" With under {ENOUGH_FRAUDS}, only large differences show. Longer periods would help."
-    return Finding("There are enough frauds to tell models apart", enough, facts + ("" if enough else advice))
+    return Finding(_ENOUGH, enough, facts + ("" if enough else advice))
 
 
 def check_ids(n_repeated: int) -> Finding:
@@ -90,6 +94,4 @@ def check_copies(n_copies: int, n_rows: int) -> Finding:
 def check_test_labels(n_unlabelled: int) -> Finding:
     """Of the Control Group's test rows. No model learns from them, so only the figures are in doubt."""
     message = f"{n_unlabelled:,} test rows lack the label that was due, so test figures describe labelled rows only."
-    return Finding(
-        "Every test row has a label", not n_unlabelled, message if n_unlabelled else "None is missing."
-    )
+    return Finding(_LABELLED, not n_unlabelled, message if n_unlabelled else "None is missing.")

@@ -38,10 +38,10 @@ def evaluation_rows(tables: Tables, period: Period, subset: Subset | None = None
 
 
 def choice_rows(tables: Tables, period: Period = "valid", subset: Subset | None = None) -> Rows:
-    """The rows on which a model is chosen or calibrated.
+    """The rows on which a model is chosen, calibrated and tested.
 
     Where the weights are exact, every labelled fraud can count, which
-    makes the choice steadier than the Control Group alone does.
+    makes the figures steadier than the Control Group alone does.
     """
     if tables.manifest["selection"].get("exact") and tables.has_rows("cg"):
         return rows_of(tables, "labelled", period, weighted=True, subset=subset)

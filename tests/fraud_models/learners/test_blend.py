@@ -26,13 +26,15 @@ def test_the_weights_are_scikit_learns_slopes_and_never_negative():
     assert blend_weights(margins * [1, -1], label, weight, HALVES).tolist() == [1, 0]
 
 
-def test_few_frauds_leave_the_weights_near_the_usual_ones_at_any_scale():
-    for seed in range(20):
-        rng = np.random.default_rng(seed)
+def test_few_frauds_move_the_weights_far_less_than_they_move_a_plain_regressions():
+    ours, plain = [], []
+    for rng in map(np.random.default_rng, range(40)):
         truth = 1.5 * rng.normal(size=500) - 4
         label, margins = rng.random(500) < expit(truth), truth[:, None] + 0.4 * rng.normal(size=(500, 2))
-        assert blend_weights(margins, label, np.ones(500), HALVES) == pytest.approx(HALVES, abs=0.4)
-        assert blend_weights(1.5 * margins, label, np.ones(500), HALVES).all()
+        slopes = LogisticRegression(C=np.inf).fit(margins, label).coef_[0]
+        ours.append(blend_weights(margins, label, np.ones(500), HALVES)[0])
+        plain.append(slopes[0] / slopes.sum())
+    assert np.std(ours) < 0.6 * np.std(plain)
 
 
 def test_one_blend_takes_every_model_and_seed_and_its_scores_are_theirs_weighted(finished):

@@ -7,12 +7,17 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from fraud_models.data.tables.populations import evaluation_rows
-from fraud_models.data.tables.rows import read_columns
-from fraud_models.learners.work import read_scores
+from fraud_models import load_bundle
+from fraud_models.bundle.bundle import Bundle
+from fraud_models.data.tables.populations import choice_rows
+from fraud_models.data.tables.rows import Rows, read_columns
+from fraud_models.learners.work import Task, read_scores
 from fraud_models.lifecycle.choice import recommend
 from fraud_models.lifecycle.plan import Plan, train_here
+from fraud_models.lifecycle.refit import Candidate
+from fraud_models.report.exploration import gather_exploration
 from fraud_models.report.page import render
+from fraud_models.report.results import gather
 from fraud_models.report.study import gather_study, matching_share
 from fraud_models.report.verdict import verdict
 from fraud_models.storage.location import Location
@@ -26,31 +31,90 @@ def results(finished):
     return json.loads(Path(finished.config.workdir, "results.json").read_text())
 
 
-def test_figures_equal_scikit_learns_on_the_sources_control_group(finished, results, traffic):
-    ids = read_columns(finished.tables, evaluation_rows(finished.tables, "test"), ["id"])["id"].to_pylist()
+@pytest.fixture
+def rows(finished, traffic):
+    """The source's test rows in the order of the saved scores, each with the weight that its decision gives it."""
+    ids = read_columns(finished.tables, choice_rows(finished.tables, "test"), ["id"])["id"].to_pylist()
     source = traffic.to_pandas().set_index("txn")
-    assert sorted(ids) == sorted(source.index[source.in_cg & (source.ts >= "2024-03-10")])
-    rows = source.loc[ids]
+    assert sorted(ids) == sorted(source.index[source.is_fraud.notna() & (source.ts >= "2024-03-10")])
+    rate = source.in_cg[(source.ts >= "2024-02-20") & (source.ts < "2024-03-10")].mean()
+    return source.loc[ids].assign(weight=lambda rows: np.where(rows.was_blocked, 1 / rate, 1))
+
+
+def ap(rows, scores):
+    return average_precision_score(rows.true_fraud, scores, sample_weight=rows.weight)
+
+
+def scores_of(finished, name):
+    return [read_scores(f.work.stage(finished.tables), "test") for f in finished.fits if f.model == name]
+
+
+def test_figures_equal_scikit_learns_on_all_labelled_rows_and_on_the_control_group(finished, results, rows):
     for model in results["models"]:
-        scores = [
-            read_scores(f.work.stage(finished.tables), "test")
-            for f in finished.fits
-            if f.model == model["name"]
-        ]
-        by_seed = [average_precision_score(rows.true_fraud, score) for score in scores]
+        by_seed = [ap(rows, scores) for scores in scores_of(finished, model["name"])]
         assert (model["test_ap"], model["test_ap_sd"]) == pytest.approx(
             (np.mean(by_seed), np.std(by_seed, ddof=1) if model["name"] != "blend" else 0)
         )
+        cg = [
+            average_precision_score(rows.true_fraud[rows.in_cg], s[rows.in_cg])
+            for s in scores_of(finished, model["name"])
+        ]
+        assert model["test_ap_cg"] == pytest.approx(np.mean(cg))
         assert model["test_ap"] > 2 * rows.true_fraud.mean()
-    (existing,) = results["existing_scores"]
-    assert existing["test_ap"] == pytest.approx(
-        average_precision_score(rows.true_fraud, rows.incumbent_score)
-    )
-    web = rows[rows.channel == "web"]
+    (existing,), web = results["existing_scores"], rows[rows.channel == "web"]
+    assert existing["test_ap"] == pytest.approx(ap(rows, rows.incumbent_score))
     (segment,) = (segment for segment in results["segments"] if segment["segment"] == "web")
-    assert segment["test_ap"][existing["name"]] == pytest.approx(
-        average_precision_score(web.true_fraud, web.incumbent_score)
-    )
+    assert segment["test_ap"][existing["name"]] == pytest.approx(ap(web, web.incumbent_score))
+
+
+def test_weights_that_are_not_exact_are_not_tested_on(finished):
+    selection = finished.tables.manifest["selection"] | {"exact": False}
+    tables = replace(finished.tables, manifest=finished.tables.manifest | {"selection": selection})
+    assert dict(Task(finished.config, tables, 0).scored) == {
+        split: Rows("cg", split) for split in ("valid", "test")
+    }
+
+
+def test_every_count_of_frauds_is_the_same(results, rows):
+    (banner,) = (check["message"] for check in results["checks"] if "enough frauds" in check["check"])
+    assert f"{results['valid']['frauds']} validation frauds and {rows.true_fraud.sum()} test frauds" in banner
+    counts = results["test"], results["periods"][2], results["incumbents"][0]
+    assert {each["frauds"] for each in counts} == {sum(week["frauds"] for week in results["weeks"])}
+
+
+def test_weeks_equal_those_of_pandas(finished, results, rows):
+    rows = rows.assign(p=load_bundle(f"{finished.config.workdir}/model").score(rows))
+    weeks = rows.groupby(rows.ts.dt.tz_localize(None).dt.to_period("W"))
+    for found, (week, own) in zip(results["weeks"], weeks, strict=True):
+        assert found["week"] == str(week.start_time.date())
+        expected = ap(own, own.p), np.average(own.p, weights=own.weight)
+        assert (found["ap"], found["mean_probability"]) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_verdict_begins_with_what_runs_today(results):
+    (incumbent,), chosen = results["incumbents"], results["recommended"]
+    ours = next(model["test_ap"] for model in results["models"] if model["name"] == chosen)
+    assert incumbent["difference"] == pytest.approx(ours - results["existing_scores"][0]["test_ap"])
+    assert results["verdict"][0] == f"{chosen} is clearly better than incumbent_score, which runs today."
+    assert "in money" in results["verdict"][1]
+    for model in results["models"]:
+        model["test_ap"] = 0.995
+    assert any("suspicious" in line for line in verdict(results))
+
+
+def test_a_published_model_is_compared_only_on_rows_after_its_own(finished, rows):
+    winner, published = Candidate.of(finished), Candidate.of(finished, "lgbm-cg").tested_bundle
+
+    def compared(**lineage):
+        bundle = replace(published, manifest=published.manifest | {"lineage": lineage})
+        return gather(winner, winner.ship(), bundle)["incumbents"][-1]
+
+    later, found = rows[rows.ts >= "2024-03-16"], compared(learned=["2024-01-01", "2024-03-15"])
+    assert found["frauds"] == later.true_fraud.sum()
+    assert found["test_ap"] == pytest.approx(ap(later, Bundle(published).score(later)), abs=1e-4)
+    assert found["money"]["interval"][0] <= found["money"]["value"] <= found["money"]["interval"][1]
+    assert "hold only" in compared(until="2024-03-30T12:00:00+00:00")["why_not"]
+    assert "nothing says" in compared()["why_not"]
 
 
 def test_the_best_on_validation_wins_and_a_tie_goes_to_the_simplest():
@@ -67,7 +131,7 @@ def test_the_best_on_validation_wins_and_a_tie_goes_to_the_simplest():
     ],
 )
 def test_the_verdict_follows_the_interval(results, interval, words):
-    results["recommended"] = results["models"][1]["name"]
+    results |= {"recommended": results["models"][1]["name"], "incumbents": []}
     results["models"][1] |= {"difference": sum(interval) / 2, "difference_interval": interval}
     assert words in verdict(results)[0]
     results["models"][1]["interval_is_reliable"] = False
@@ -109,13 +173,19 @@ def test_a_study_ends_at_the_runs_figures_and_prices_each_size(study, results, t
     assert study["sizes"][1]["fraud_let_through"] == pytest.approx(0.3 * let_through.amount.sum())
 
 
-def test_a_browser_opens_the_pages_offline_without_errors_and_shows_text_as_text(results, study, tmp_path):
+def test_a_browser_opens_the_pages_offline_without_errors_and_shows_text_as_text(
+    finished, results, study, tmp_path
+):
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     escaped = json.dumps(HOSTILE)[1:-1]
-    pages = {"report.html.j2": results, "study.html.j2": study}
+    pages = {
+        "report.html.j2": results,
+        "study.html.j2": study,
+        "exploration.html.j2": gather_exploration(finished),
+    }
     problems = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(

@@ -64,7 +64,7 @@ def test_the_budget_and_the_precision_hold(later):
     assert later.true_fraud[later.decision == "block"].mean() == pytest.approx(PRECISION, abs=0.05)
 
 
-def test_the_report_gives_the_control_groups_figures_and_covers_the_truth(later, reported):
+def test_the_reports_figures_are_near_the_truth_and_cover_it(later, reported):
     def figures(rows):
         caught = rows.true_fraud * (rows.decision != "allow")
         return {
@@ -74,7 +74,7 @@ def test_the_report_gives_the_control_groups_figures_and_covers_the_truth(later,
         }
 
     for name, truth in figures(later).items():
-        assert reported["test"][name]["value"] == pytest.approx(figures(later[later.in_cg])[name])
+        assert reported["test"][name]["value"] == pytest.approx(truth, rel=0.1)
         low, high = reported["test"][name]["interval"]
         assert low < truth < high
     (incumbent,) = reported["against"]
@@ -128,7 +128,7 @@ def test_costs_beat_thresholds_on_money(plan, later):
         )
 
     assert spent(by_cost).mean() < spent(later.decision).mean()
-    assert cost["decisions"]["test"]["cost"]["value"] == pytest.approx(spent(by_cost)[later.in_cg].mean())
+    assert cost["decisions"]["test"]["cost"]["value"] == pytest.approx(spent(by_cost).mean(), rel=0.1)
     page = (Location(plan.config.workdir) / "report.html").read().decode()
     assert "Total cost" in page
     assert "Predicted probability" in page

@@ -1,0 +1,21 @@
+"""The chance with which a blocked payment is let through, so that its label is learned.
+
+For a given cost, a weighted mean is most precise if a row is drawn in proportion to one over the root of its cost.
+"""
+
+import numpy as np
+
+
+def chances(expected_loss: np.ndarray, scale: float, floor: float) -> np.ndarray:
+    return np.clip(scale / np.sqrt(np.maximum(expected_loss, 1e-12)), floor, 1)
+
+
+def scale_for(budget: float, price: np.ndarray, expected_loss: np.ndarray, floor: float) -> float:
+    """The largest scale at which the chances times each row's `price` add up to no more than the budget."""
+    low, high = 0.0, float(np.sqrt(expected_loss.max(initial=1e-12)))
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (
+            (middle, high) if chances(expected_loss, middle, floor) @ price <= budget else (low, middle)
+        )
+    return low

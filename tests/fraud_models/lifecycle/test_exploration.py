@@ -1,0 +1,101 @@
+"""Planning a Control Group, applying the plan, and training again on what it logged."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.in_process import InProcess
+from fraud_models import InputError, load_bundle
+from fraud_models.config.load import load_config
+from fraud_models.lifecycle.plan import Plan
+from fraud_models.report.exploration import gather_exploration
+from tests.support import ROLES, configure, simulated
+
+
+@pytest.fixture
+def copied(finished, tmp_path):
+    """The commands, on a copy of the finished run."""
+    workdir = shutil.copytree(finished.config.workdir, tmp_path / "run")
+    return lambda *more: InProcess.open(f"{finished.config.workdir}.yaml", [f"workdir={workdir}", *more])
+
+
+def applying(copied, *more, **plan):
+    copied(f"decisions.let_through={json.dumps(plan)}", *more).run(["report"])
+    return load_bundle(copied().workdir.uri + "/model")
+
+
+def test_the_plan_costs_what_todays_group_does_and_keeps_to_another_budget(copied, finished):
+    plan = copied().explore()["plan"]
+    results = json.loads(Path(copied().workdir.uri, "exploration.json").read_text())
+    assert plan["cost_a_week"] == pytest.approx(results["today"]["cost_a_week"], rel=0.002)
+    assert plan["share"] > results["today"]["share"] == pytest.approx(0.3, abs=0.02)
+    differences = [each["smallest_difference"] for each in results["planned"]]
+    assert differences == sorted(differences, reverse=True)
+
+    def planned(*overrides):
+        return gather_exploration(replace(finished, config=copied(*overrides).config))["plan"]
+
+    assert planned("explore.share=0.1")["share"] == pytest.approx(0.1, rel=0.002)
+    assert planned("explore.budget=100")["cost_a_week"] == pytest.approx(100, rel=0.002)
+    with pytest.raises(InputError, match="below the floor"):
+        planned("explore.share=0.1", "explore.floor=0.2")
+
+
+def test_lots_are_drawn_at_their_chances_alike_for_a_row_and_a_table_and_by_a_secret(copied, traffic):
+    assert "let_through" not in load_bundle(copied().workdir.uri + "/model").decide(traffic[:1]).column_names
+    model, rows = applying(copied, scale=1.0, floor=0.05), traffic.to_pandas()
+    decided, blocked = model.decide(rows), rows.was_blocked.astype(bool)
+    assert (decided.label_probability[~blocked] == 1).all()
+    assert not decided.let_through[~blocked].any()
+    chance = decided.label_probability[blocked]
+    np.testing.assert_allclose(
+        chance, (decided.score * rows.amount)[blocked].pow(-0.5).clip(0.05, 1), rtol=1e-6
+    )
+    assert abs(decided.let_through.sum() - chance.sum()) < 5 * np.sqrt(np.sum(chance * (1 - chance)))
+    for index in rows.index[blocked][:20]:
+        one = model.decide(rows.loc[index].to_dict())
+        assert one == pytest.approx(decided.loc[index].to_dict(), abs=1e-5)
+        json.dumps(one)
+    with pytest.raises(InputError, match="no 'txn'"):
+        model.decide(rows[blocked].assign(txn=None))
+
+    assert applying(copied, scale=1.0, floor=0.05001).decide(rows).let_through.equals(decided.let_through)
+    Path(copied().workdir.uri, "let-through-salt.json").unlink()
+    assert not applying(copied, scale=1.0, floor=0.05002).decide(rows).let_through.equals(decided.let_through)
+
+
+def test_the_loop_closes_plan_decide_log_train_and_plan_again(copied, spark, tmp_path):
+    blocking = "decisions.block_precision=0.6"
+    plan = copied(blocking).explore()["plan"]
+    model = applying(copied, blocking, scale=plan["scale"], floor=plan["floor"])
+    rows = simulated(n_rows=12_000, n_features=10, fraud_rate=0.06, seed=1).to_pandas()
+    decided = model.decide(rows)
+    logged = pd.concat([rows.drop(columns=["in_cg", "true_fraud"]), decided[["label_probability"]]], axis=1)
+    logged["was_blocked"] = decided.decision == "block"
+    logged["is_fraud"] = rows.true_fraud.where(~logged.was_blocked | decided.let_through)
+    assert 0 < decided.let_through.sum() < logged.was_blocked.sum()
+
+    (folder := tmp_path / "next").mkdir()
+    logged.to_parquet(folder / "traffic.parquet")
+    data = ROLES | {"control_group": None, "label_probability": "label_probability", "amount": "amount"}
+    configure(folder, data, models=["lgbm-imputed"], seeds=1, search={"trials": 4})
+    (pipeline := InProcess.open(str(folder / "run.yaml"), [])).spark = spark
+    pipeline.run()
+    results = json.loads((folder / "run/results.json").read_text())
+    assert results["unbiased"]
+    assert results["selection"]["weighted_fraud_rate"] == pytest.approx(rows.true_fraud.mean(), rel=0.2)
+    assert pipeline.explore()["plan"]["cost_a_week"] > 0
+
+
+def test_a_plan_needs_something_that_blocks_and_an_id(finished):
+    file = f"{finished.config.workdir}.yaml"
+    for override, words in (("data.id=null", "needs data.id"), ("data.blocked=null", "or data.blocked")):
+        with pytest.raises(InputError, match=words):
+            load_config(file, ["decisions.let_through={scale: 1, floor: 0.1}", override])
+    with pytest.raises(InputError, match="nothing says which"):
+        gather_exploration(Plan(load_config(file, ["data.blocked=null"]), finished.tables, finished.fits))
