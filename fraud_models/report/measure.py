@@ -71,11 +71,13 @@ class Evaluation:
         names = self.plan.config.data.scores
         return {f"score: {name}": column_scores(self.columns, i)[None] for i, name in enumerate(names)}
 
-    @property
-    def in_cg(self) -> slice | None:
-        """The Control Group's rows, which come first, if they are only a part and a fair sample by themselves."""
+    def ap_on_cg(self, scores: np.ndarray) -> float | None:
+        """The mean over seeds. None unless the Control Group is only a part of the rows, of which it is the first."""
         own = evaluation_rows(self.plan.tables, self.split)
-        return slice(count(self.plan.tables, own)) if own != self.rows else None
+        cg = slice(count(self.plan.tables, own))
+        if own == self.rows or not self.label[cg].any():
+            return None
+        return float(np.mean([average_precision(self.label[cg], each[cg]) for each in scores]))
 
     def ap(self, scores: np.ndarray, rows: np.ndarray | slice = slice(None)) -> list[float]:
         """For each seed's scores."""
@@ -101,7 +103,7 @@ def compare(
         entity=entity,
         seed=test.plan.config.seed,
     )
-    figures, cg, reliable = {}, test.in_cg, is_reliable(test.label, entity)
+    figures, reliable = {}, is_reliable(test.label, entity)
     for name, comparison in comparisons.items():
         by_seed = test.ap(scores[name])
         recall, precision = precision_recall_curve(test.label, scores[name][best.get(name, 0)], test.weight)
@@ -109,7 +111,7 @@ def compare(
             "test_ap": comparison.ap,
             "test_ap_sd": spread(by_seed),
             "test_ap_by_seed": by_seed,
-            "test_ap_cg": float(np.mean(test.ap(scores[name], cg))) if cg and test.label[cg].any() else None,
+            "test_ap_cg": test.ap_on_cg(scores[name]),
             "test_ap_interval": comparison.ap_interval,
             "difference": comparison.difference,
             "difference_interval": comparison.difference_interval,

@@ -21,7 +21,7 @@ def test_the_weights_are_scikit_learns_slopes_and_never_negative():
     rng = np.random.default_rng(0)
     margins, weight = rng.normal(size=(30_000, 2)), rng.choice([1.0, 3.0], 30_000)
     label = rng.random(30_000) < expit(margins @ [1.5, 0.5] - 1)
-    slopes = LogisticRegression(C=np.inf).fit(margins, label, weight).coef_[0]
+    slopes = LogisticRegression(alpha=0).fit(margins, label, weight).coef_[0]
     assert blend_weights(margins, label, weight, HALVES) == pytest.approx(slopes / slopes.sum(), abs=0.005)
     assert blend_weights(margins * [1, -1], label, weight, HALVES).tolist() == [1, 0]
 
@@ -31,7 +31,7 @@ def test_few_frauds_move_the_weights_far_less_than_they_move_a_plain_regressions
     for rng in map(np.random.default_rng, range(40)):
         truth = 1.5 * rng.normal(size=500) - 4
         label, margins = rng.random(500) < expit(truth), truth[:, None] + 0.4 * rng.normal(size=(500, 2))
-        slopes = LogisticRegression(C=np.inf).fit(margins, label).coef_[0]
+        slopes = LogisticRegression(alpha=0).fit(margins, label).coef_[0]
         ours.append(blend_weights(margins, label, np.ones(500), HALVES)[0])
         plain.append(slopes[0] / slopes.sum())
     assert np.std(ours) < 0.6 * np.std(plain)

@@ -203,7 +203,7 @@ def test_a_browser_opens_the_pages_offline_without_errors_and_shows_text_as_text
             text = text.replace('"amount": "amount"', f'"amount": "{escaped}"')
             (tmp_path / "page.html").write_bytes(render(template, json.loads(text)))
             page.goto((tmp_path / "page.html").as_uri())
-            assert page.inner_text("h1") == content["verdict"][0]
+            assert page.inner_text("h1") == json.loads(text)["verdict"][0]
             assert HOSTILE in page.inner_text("main")
             assert page.locator("svg").count() >= 1
             assert page.locator("img, script").count() == 0
