@@ -118,6 +118,10 @@ def _as_precise(
     return None
 
 
+def _weeks(design: dict[str, Any]) -> str:
+    return "a week" if design["weeks_needed"] <= 1 else f"{design['weeks_needed']:,} weeks"
+
+
 def _verdict(results: dict[str, Any]) -> list[str]:
     plan, today, cheaper = results["plan"], results["today"], results["as_precise_as_today"]
     what = f"a difference in AP from {results['rival']}" if results["rival"] else "a change in AP"
@@ -135,12 +139,12 @@ def _verdict(results: dict[str, Any]) -> list[str]:
         headline,
         f"For the budget, the plan lets {plan['share']:.1%} of blocked payments through, which costs {cost(plan)}. "
         f"In {WEEKS} weeks it detects {what} of {plan['smallest_difference']:.3f}, and it needs "
-        f"{plan['weeks_needed']:,} week(s) for one of {results['difference']:g}.",
+        f"{_weeks(plan)} for one of {results['difference']:g}.",
     ]
     if today:
         lines.append(
             f"Today's group lets {today['share']:.1%} through, costs {cost(today)}, detects "
-            f"{today['smallest_difference']:.3f}, and needs {today['weeks_needed']:,} week(s)."
+            f"{today['smallest_difference']:.3f}, and needs {_weeks(today)}."
         )
         if plan["next_ap"] < 0.98 * today["next_ap"]:
             lines.append(

@@ -45,7 +45,11 @@ def verdict(results: dict[str, Any]) -> list[str]:
         and is_clear(rival)
         and not (is_clear(chosen) and chosen["difference"] > 0)
     ]
-    lines = _against_today(results) + lines
+    if today := _against_today(results):
+        lines = [
+            *today,
+            "Among this run's models: " + " ".join(lines).replace("average precision (AP)", "AP"),
+        ]
     lines += [
         f"It was not compared with {other['name']}: {other['why_not']}."
         for other in results["incumbents"]
@@ -78,8 +82,9 @@ def _against_today(results: dict[str, Any]) -> list[str]:
     for other in compared:
         low, high = other["difference_interval"]
         line = (
-            f"On {other['frauds']:,} test frauds its AP is {other['our_ap']:.3f}, against {other['test_ap']:.3f} for "
-            f"{other['name']}: a difference of {other['difference']:+.3f} (95% interval {low:+.3f} to {high:+.3f})."
+            f"On {other['frauds']:,} test frauds its average precision (AP) is {other['our_ap']:.3f}, against "
+            f"{other['test_ap']:.3f} for {other['name']}: a difference of {other['difference']:+.3f} "
+            f"(95% interval {low:+.3f} to {high:+.3f})."
         )
         if money := other["money"]:
             (least, most), per = money["interval"], results["decisions"]["money_per"]
