@@ -155,7 +155,8 @@ def _verdict(results: dict[str, Any]) -> list[str]:
         lines.append(
             "No blocked payment has a label, so these costs rest on the model's guess and may be far off."
         )
-    return [
-        *lines,
-        f"To apply the plan, set decisions.let_through: {{scale: {plan['scale']}, floor: {plan['floor']}}}",
-    ]
+    for purpose, design in (("keep today's precision at least cost", cheaper), ("spend the budget", plan)):
+        if design:
+            keys = f"{{scale: {design['scale']}, floor: {design['floor']}}}"
+            lines.append(f"To {purpose}, set decisions.let_through: {keys}")
+    return lines
