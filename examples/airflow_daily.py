@@ -16,7 +16,7 @@ def fraud_model():
     def update(ds=None):
         done = subprocess.run(["tabfraud", "update", CONFIG, "--as-of", ds, "--json"], stdout=subprocess.PIPE)
         outcome = json.loads(done.stdout)
-        if outcome["exit_status"] == 2:  # the data or the gate: a retry would end the same way
+        if outcome["exit_status"] == 2:  # someone must look at the data, the gate or another command
             raise AirflowFailException(outcome["error"])
         if not outcome["ok"]:
             raise RuntimeError(outcome["error"])

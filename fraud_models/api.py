@@ -16,14 +16,16 @@ from fraud_models.bundle.bundle import Bundle, load_bundle
 from fraud_models.bundle.raw import is_frame, is_polars, raw_batches
 from fraud_models.cli.pipeline import Pipeline
 from fraud_models.cli.template import write_template
-from fraud_models.cli.terminal import show
+from fraud_models.cli.terminal import show, show_said
 from fraud_models.config.load import apply_override
 from fraud_models.config.schema import Config, Data
 from fraud_models.errors import InputError
+from fraud_models.progress import shown_by
 from fraud_models.storage.location import Location
 from fraud_models.storage.lock import exclusive
 
 CONFIG_FILE, SOURCE_FILE = "from-python.yaml", "from-python.parquet"
+_DRAFT = "draft-"
 _PATHS = ("workdir", "data.source", "data.outcomes.source", "pretrain.start_from")
 
 
@@ -51,6 +53,7 @@ class Result:
     model: Bundle
     report: Report
     config: str  # the file, for `tabfraud update` and the other commands
+    overrides: list[str]  # what those need as `--set` options, if keys were given beside a file
 
     def __repr__(self) -> str:
         return f"{self.leaderboard.to_string()}\n{self.verdict}"
@@ -71,7 +74,8 @@ def run(source: Any, *, force: bool = False, **keys: Any) -> Result:
         pipeline = Pipeline.open(os.fspath(source), _overrides(keys))
     else:
         pipeline = Pipeline.open(_write_config(source, keys), [])
-    facts = pipeline.run(force=force)
+    with shown_by(show_said):
+        facts = pipeline.run(force=force)
     leaderboard = pd.DataFrame(facts["leaderboard"]).assign(
         recommended=lambda f: f["name"] == facts["recommended"]
     )
@@ -82,6 +86,7 @@ def run(source: Any, *, force: bool = False, **keys: Any) -> Result:
         load_bundle(facts["model"].uri),
         Report(facts["report"].uri, facts["report"].read().decode()),
         Location(pipeline.config_file).uri,
+        list(pipeline.overrides),
     )
 
 
@@ -98,18 +103,25 @@ def _write_config(source: Any, keys: dict[str, Any]) -> str:
                 apply_override(settings, override)
             file.write_json(settings)
             return file.uri
-        table = (
-            os.fspath(source)
-            if isinstance(source, str | os.PathLike)
-            else _saved(source, workdir / SOURCE_FILE)
-        )
-        (draft := workdir / f".{CONFIG_FILE}").delete()  # a mistake leaves the last configuration as it is
-        written = write_template(table, {}, overrides, draft.uri)
-        show("\n".join(written.notes))
-        if written.faults:
-            raise InputError("\n".join(written.faults))
-        file.write(draft.read())
-        draft.delete()
+        # A mistake leaves the last configuration and its rows as they are.
+        draft, draft_rows = (workdir / f"{_DRAFT}{name}" for name in (CONFIG_FILE, SOURCE_FILE))
+        try:
+            draft.delete()
+            if not (is_path := isinstance(source, str | os.PathLike)):
+                draft_rows.write(rows := _as_parquet(source))
+            written = write_template(
+                os.fspath(source) if is_path else draft_rows.uri, {}, overrides, draft.uri
+            )
+            show("\n".join(written.notes))
+            if written.faults:
+                raise InputError("\n".join(written.faults))
+            # The same rows leave the file untouched, so that a second call finds its tables up to date.
+            if not is_path and not ((saved := workdir / SOURCE_FILE).is_file() and saved.read() == rows):
+                saved.write(rows)
+            file.write(draft.read().replace(draft_rows.name.encode(), SOURCE_FILE.encode()))
+        finally:
+            draft.delete()
+            draft_rows.delete()
     return file.uri
 
 
@@ -133,8 +145,7 @@ def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, Iterable) else str(value)
 
 
-def _saved(frame: Any, file: Location) -> str:
-    """The same rows leave the file untouched, so that a second call finds its tables up to date."""
+def _as_parquet(frame: Any) -> bytes:
     if not (is_frame(frame) or is_polars(frame) or isinstance(frame, pa.Table | pa.RecordBatch)):
         raise InputError(
             "Give a pandas or polars frame, an Arrow table, a path or a configuration, "
@@ -147,7 +158,4 @@ def _saved(frame: Any, file: Location) -> str:
     pq.write_table(
         pa.Table.from_batches(raw_batches(frame, names)), stream := pa.BufferOutputStream(), 100_000
     )
-    content = stream.getvalue().to_pybytes()
-    if not file.is_file() or file.read() != content:
-        file.write(content)
-    return file.uri
+    return stream.getvalue().to_pybytes()

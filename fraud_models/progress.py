@@ -7,15 +7,32 @@ progress bars and messages.
 import json
 import re
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 _MARK = "[tabfraud]"
 _LINE = re.compile(rf"{re.escape(_MARK)} (progress|note|warning|error): (.*)")
+_show: ContextVar[Callable[[str, str], None] | None] = ContextVar("show", default=None)
 
 
 def say(kind: str, text: str) -> None:
     """`kind` is "note", "warning" or "error"."""
-    print(f"{_MARK} {kind}: {json.dumps(text, ensure_ascii=False)}", flush=True)
+    if show := _show.get():
+        show(kind, text)
+    else:
+        print(f"{_MARK} {kind}: {json.dumps(text, ensure_ascii=False)}", flush=True)
+
+
+@contextmanager
+def shown_by(show: Callable[[str, str], None]) -> Iterator[None]:
+    """For the command's own process, whose lines no supervisor reads."""
+    token = _show.set(show)
+    try:
+        yield
+    finally:
+        _show.reset(token)
 
 
 class Meter:

@@ -125,7 +125,7 @@ class Bundle:
         def tallies(parts: Iterable[Any]) -> Iterator[list[np.ndarray]]:
             nonlocal n_alerts
             for raw in (
-                self.deriving.batch(raw) for part in parts for raw in raw_batches(part, self.columns)
+                self.deriving.batch(raw) for part in parts for raw in raw_batches(part, self.drift_columns)
             ):
                 features = self.transform.apply(raw)
                 n_alerts += int(np.sum(self._decisions(self._probability(*features), raw) != ALLOW))
@@ -139,6 +139,12 @@ class Bundle:
         return drift.compare(
             self.profile, self.transform.names, counts, n_alerts, self.deriving.derivation.unsteady
         )
+
+    @property
+    def drift_columns(self) -> list[str]:
+        """Those that scores and decisions need. Only a lot needs the others."""
+        amount = [self.policy.amount_column] if isinstance(self.policy, ByCost) else []
+        return list(dict.fromkeys(self.deriving.columns + amount))
 
     def record_payment(self, payment: Mapping[str, Any]) -> bool:
         """Adds a payment, blocked or not, to its keys' history. Returns False if it is known already, or too old."""

@@ -12,7 +12,6 @@ from fraud_models.data.features.hashing import NO_HASH, Hasher
 from fraud_models.data.features.parsing import Notation
 from fraud_models.data.features.transform import require_columns
 from fraud_models.data.history.settings import meaning_of
-from fraud_models.errors import InputError
 from fraud_models.evaluation.decisions.exploration import chances
 from fraud_models.evaluation.decisions.policy import BLOCK, at_stake
 
@@ -66,11 +65,11 @@ class LetThrough:
         )
         ids, hasher = values(self.id_column) if blocked.any() else [], Hasher(notation)
         for row in np.flatnonzero(blocked):
-            through[row] = self._lot(hasher.value(ids[row], self.id_column)) < chance[row]
+            hashed_id = hasher.value(ids[row], self.id_column)
+            chance[row] *= hashed_id != NO_HASH  # with no id there is no lot to draw
+            through[row] = self._lot(hashed_id) < chance[row]
         return through, chance
 
     def _lot(self, hashed_id: int) -> float:
-        if hashed_id == NO_HASH:
-            raise InputError(f"A blocked payment has no {self.id_column!r}, by which its lot is drawn.")
         digest = hashlib.blake2b(b"%d" % hashed_id, key=bytes.fromhex(self.salt), digest_size=8).digest()
         return int.from_bytes(digest) / 2**64

@@ -44,8 +44,7 @@ class Contents:
 
     @staticmethod
     def _read_newest(folder: Location) -> "Contents":
-        if (folder / _INCOMING / MANIFEST).is_file():
-            folder = folder / _INCOMING
+        folder = _newest(folder)
         manifest = _read_manifest(folder)
         files = {}
         for name, expected in manifest["files"].items():
@@ -92,6 +91,14 @@ class Contents:
         """A short name that is the same for every copy of this bundle, and for no other."""
         return self.seal[:16]
 
+    @property
+    def learned_until(self) -> str | None:
+        """The ISO time of the last row that it may have learned from, if it says."""
+        lineage = self.manifest["lineage"]
+        return (
+            f"{lineage['learned'][1]}T23:59:59.999999+00:00" if "learned" in lineage else lineage.get("until")
+        )
+
     def json(self, name: str) -> Any:
         return json.loads(self.files[name])
 
@@ -115,9 +122,12 @@ class Contents:
 def release_in(folder: Location) -> str | None:
     """That of the bundle in a folder, from its manifest alone. None if it is being replaced, or is damaged."""
     with suppress(InputError, FileNotFoundError):
-        newest = folder / _INCOMING if (folder / _INCOMING / MANIFEST).is_file() else folder
-        return Contents(_read_manifest(newest), {}).release
+        return Contents(_read_manifest(_newest(folder)), {}).release
     return None
+
+
+def _newest(folder: Location) -> Location:
+    return folder / _INCOMING if (folder / _INCOMING / MANIFEST).is_file() else folder
 
 
 def _read_manifest(folder: Location) -> dict[str, Any]:

@@ -22,11 +22,13 @@ def check_apart(table: Location, output: Location) -> None:
         raise InputError(f"The output would replace or mix with the input, {table}. Put it elsewhere.")
 
 
-def columns_to_read(bundle: Bundle, source: Source, output: Location) -> list[str]:
+def columns_to_read(
+    bundle: Bundle, source: Source, output: Location, needed: list[str] | None = None
+) -> list[str]:
     """Refuses a source that lacks one of them, and an output that would harm the source."""
     check_apart(source.location, output)
     ids = [bundle.id_column] if bundle.id_column else []
-    columns = column_labels(bundle.columns, source.schema.names)
+    columns = column_labels(needed or bundle.columns, source.schema.names)
     source.require(("The model's id", column) for column in ids)
     return list(dict.fromkeys(ids + columns))
 
@@ -45,7 +47,9 @@ def embed_table(bundle: Bundle, source: Source, output: Location) -> int:
         return [pa.ListArray.from_arrays(np.arange(len(found) + 1) * found.shape[1], found.ravel())]
 
     name = "fraud_embedding" if (bundle.id_column or _ROW).lower() == "embedding" else "embedding"
-    return _write(bundle, source, output, pa.schema([(name, pa.list_(pa.float32()))]), embedded)
+    return _write(
+        bundle, source, output, pa.schema([(name, pa.list_(pa.float32()))]), embedded, bundle.deriving.columns
+    )
 
 
 def _write(
@@ -54,9 +58,10 @@ def _write(
     output: Location,
     schema: pa.Schema,
     compute: Callable[[pa.RecordBatch], list[pa.Array]],
+    needed: list[str] | None = None,
 ) -> int:
     """A model with no id numbers the rows from 1."""
-    columns, id_column = columns_to_read(bundle, source, output), bundle.id_column
+    columns, id_column = columns_to_read(bundle, source, output, needed), bundle.id_column
     source = source if id_column else replace(source, keep_empty_rows=True)  # or the numbers would shift
     schema = schema.insert(0, source.schema.field(id_column) if id_column else pa.field(_ROW, pa.int64()))
 

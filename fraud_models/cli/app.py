@@ -14,6 +14,7 @@ from fraud_models.cli import daily, scoring
 from fraud_models.cli.json_output import Facts, Json, printing_outcome, with_json_option
 from fraud_models.cli.options import ConfigFile, Force, Overrides
 from fraud_models.errors import exit_on_fault
+from fraud_models.progress import shown_by
 
 app = typer.Typer(
     help="Fraud models under selection bias: build the tables, train the models, compare them.",
@@ -221,6 +222,14 @@ def explore(config: ConfigFile, overrides: Overrides = None) -> Facts:
     return Pipeline.open(config, overrides).explore()
 
 
+@command
+def register(config: ConfigFile, overrides: Overrides = None) -> Facts:
+    """Log the published model to MLflow, if that failed when it was released."""
+    from fraud_models.cli.pipeline import Pipeline
+
+    return Pipeline.open(config, overrides).register()
+
+
 command(scoring.score)
 command(scoring.embed)
 command(scoring.drift)
@@ -237,7 +246,13 @@ def _show_error(text: str) -> None:
     show_error(text)
 
 
+def _show_said(kind: str, text: str) -> None:
+    from fraud_models.cli.terminal import show_said
+
+    show_said(kind, text)
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with printing_outcome(sys.argv[1:]), exit_on_fault(_show_error):
+    with printing_outcome(sys.argv[1:]), exit_on_fault(_show_error), shown_by(_show_said):
         app()

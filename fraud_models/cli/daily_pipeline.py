@@ -75,7 +75,7 @@ class DailyPipeline(Pipeline):
     def _update_facts(self, releases: Releases, before: Contents | None) -> Facts:
         facts = bundle_facts(self.workdir / MODEL)
         changed = not before or before.release != facts["release"]
-        return facts | {"changed": changed, "day": releases.day, "checks": releases.stack[-1].findings}
+        return facts | {"changed": changed, "checks": releases.stack[-1].findings}
 
     def roll_back(self) -> Facts:
         with self.exclusive():
@@ -83,7 +83,7 @@ class DailyPipeline(Pipeline):
         which = f"the model for {release.name}" if release.is_update else "the earlier model"
         show(f"Back at {which}: {self.workdir / MODEL}")
         self.log_to_mlflow()
-        return bundle_facts(self.workdir / MODEL) | {"day": release.name if release.is_update else None}
+        return bundle_facts(self.workdir / MODEL)
 
     def erase(self, values: dict[str, list[str]], tables: dict[str, str | None]) -> Facts:
         check_apart(self.config)

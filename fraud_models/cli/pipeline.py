@@ -26,6 +26,7 @@ from fraud_models.storage.lock import Hold, exclusive
 from fraud_models.storage.stage import fingerprint
 from fraud_models.toolchain import cache_folder
 
+_MLFLOW_JOB: tuple[str, list[str], str] = ("fraud_models.tracking.log", [], "mlflow.log")
 _LEADERBOARD = (
     "name",
     "test_ap",
@@ -169,10 +170,21 @@ class Pipeline:
         """After the release, and in a process of its own, so that nothing that goes wrong there can undo it."""
         if self.config.mlflow:
             try:
-                self.start("fraud_models.tracking.log", [], "mlflow.log")
+                self.start(*_MLFLOW_JOB)
             except TabfraudError as error:
-                again = "The same command, run again, only logs it."
-                show(f"Warning: The model is published, but not in MLflow. {error} {again}", style="yellow")
+                show(
+                    f"Warning: The model is published, but not in MLflow. {error} `tabfraud register` tries again.",
+                    style="yellow",
+                )
+
+    def register(self) -> Facts:
+        if not self.config.mlflow:
+            raise InputError("Set mlflow.tracking_uri, the server at which to register the model.")
+        self.check_mlflow()
+        with self.exclusive():
+            facts = bundle_facts(self.workdir / MODEL)
+            self.start(*_MLFLOW_JOB)
+        return facts
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -192,4 +204,9 @@ class Pipeline:
 
 def bundle_facts(folder: Location) -> Facts:
     bundle = Contents.read(folder)
-    return {"model": folder, "name": bundle.manifest["name"], "release": bundle.release}
+    return {
+        "model": folder,
+        "name": bundle.manifest["name"],
+        "release": bundle.release,
+        "day": bundle.manifest["lineage"].get("day"),
+    }

@@ -100,7 +100,7 @@ def drift(
         raise InputError(f"The output {output} must be a .json file outside the bundle.")
     source = Source.open(table, encoding)
     with _opened(bundle, history, outcomes, encoding) as model:
-        found = model.drift(source.batches(column_labels(model.columns, source.schema.names)))
+        found = model.drift(source.batches(column_labels(model.drift_columns, source.schema.names)))
     facts = {"drifted": bool(found.flags), **asdict(found)}
     if output:
         Location(output).write_json(facts)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from fraud_models.cli.terminal import console, show
+from fraud_models.cli.terminal import console, show, show_said
 from fraud_models.errors import InputError, TabfraudError
 from fraud_models.job import GRACE_SECONDS, SUPERVISED
 from fraud_models.progress import Event, parse
@@ -73,7 +73,7 @@ class _Display(Progress):
 
     def show(self, event: Event) -> None:
         if event.kind in ("note", "warning"):
-            show(event.text, style="yellow" if event.kind == "warning" else None)
+            show_said(event.kind, event.text)
         if event.kind != "progress":
             return
         if event.text not in self._bars:

@@ -130,7 +130,7 @@ def _guess(settings: dict[str, Any], base: Location) -> dict[str, Any]:
     shared = Source.open(data.outcomes.source, data.encoding).names if data.outcomes else []
     typed = source.format != "csv"
     roles = guess_roles(head.select(free), typed=typed, guess_time=not data.time, shared=shared)
-    roles = {key: column for key, column in roles.items() if not given.get(key)}
+    roles = {key: column for key, column in roles.items() if key not in given}
     spellings = guess_spellings(head, data.model_copy(update=roles))
     keys = guess_keys(
         head.select(source.names), data.model_copy(update=roles | _as_lists(roles)), typed=typed

@@ -25,6 +25,10 @@ def show(text: str = "", *, style: str | None = None) -> None:
     console.print(_printable(text), style=style, soft_wrap=True)
 
 
+def show_said(kind: str, text: str) -> None:
+    show(text, style="yellow" if kind == "warning" else None)
+
+
 def show_error(text: str) -> None:
     note_error(text)
     _errors.print(f"Error: {_printable(text)}", style="red", soft_wrap=True)

@@ -1,6 +1,7 @@
 """Every key of the configuration file. docs/configuration.md explains them."""
 
 import math
+from collections.abc import Iterable
 from datetime import date, timedelta
 from typing import Annotated, Literal, Self
 
@@ -425,12 +426,19 @@ class Config(Section):
 
     def model_names(self, *, has_cg: bool) -> tuple[str, ...]:
         usual = PAPER_MODELS if self.paper else DEFAULT_MODELS
-        allowed = (name for name in usual if not self.monotone or MODELS[name].learner == TREES)
-        return self.models or tuple(name for name in allowed if name != BASELINE or has_cg)
+        return self.models or tuple(name for name in self.allowed(usual) if name != BASELINE or has_cg)
+
+    def allowed(self, names: Iterable[str]) -> list[str]:
+        """Only LightGBM can keep to a constraint."""
+        return [name for name in names if not self.monotone or MODELS[name].learner == TREES]
 
     def blended(self, *, has_cg: bool) -> list[str]:
         names = [name for name in self.blend or self.model_names(has_cg=has_cg) if name != BLEND]
-        return names if len(names) > 1 else list(dict.fromkeys([*names, *DEFAULT_BLEND]))
+        return (
+            names
+            if len(names) > 1
+            else list(dict.fromkeys([*names, *self.allowed([*DEFAULT_BLEND, "lgbm-sr"])[:2]]))
+        )
 
     @property
     def run_seeds(self) -> range:

@@ -35,8 +35,8 @@ class Blending(Learner):
     def of(cls, model: Model, task: Task) -> "Blending":
         """Each seed of a study has rows of its own, and so a blend of its own."""
         config = task.config
-        first = config.seed if task.valid and not task.subset else task.seed
-        seeds = range(first, first + (1 if task.subset else len(config.run_seeds)))
+        first = config.seed if task.valid and not task.in_study else task.seed
+        seeds = range(first, first + (1 if task.in_study else len(config.run_seeds)))
         names = config.blended(has_cg=task.tables.has_rows("cg"))
         untuned = {
             name: {"weight": weight, "seeds": [{}] * len(seeds)}

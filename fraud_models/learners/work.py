@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from fraud_models.config.models import BLEND, MODELS, TREES, Model
+from fraud_models.config.models import BLEND, MODELS, Model
 from fraud_models.config.schema import Config
 from fraud_models.data.batch import Batch
 from fraud_models.data.tables.populations import choice_rows
@@ -94,6 +94,7 @@ class Task:
     valid: Period | None = "valid"
     test: Period | None = "test"
     subset: Subset | None = None  # of the Control Group, in a study
+    in_study: bool = False  # which has no subset where it takes the whole Control Group
     settings: Mapping[str, Any] = field(
         default_factory=dict
     )  # those of an earlier fit, or none for the defaults
@@ -166,7 +167,7 @@ class Learner(Work):
 
 def learner_of(name: str, task: Task) -> Learner:
     model = MODELS[name]
-    if task.config.monotone and name != BLEND and model.learner != TREES:
+    if name != BLEND and not task.config.allowed([name]):
         raise InputError(
             f"{name} cannot keep to `monotone`: only LightGBM can. Leave it out of `models`, `blend` and "
             "`daily.strategies`, or remove `monotone`."

@@ -129,5 +129,4 @@ def recipe_of(bundle: Contents | None) -> Recipe | None:
 
 def last_learned(bundle: Contents) -> str:
     """A day, as text. A bundle that does not say may have learned them all."""
-    lineage = bundle.manifest["lineage"]
-    return lineage["learned"][1] if "learned" in lineage else (lineage.get("until") or str(date.max))[:10]
+    return (bundle.learned_until or str(date.max))[:10]

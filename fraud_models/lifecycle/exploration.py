@@ -112,9 +112,14 @@ class Outlook:
             )
         earlier, later = (Period.of(winner, split) for split in ("valid", "test"))
         if (n_blocked := int(later.blocked.sum())) < MIN_BLOCKED:
+            fix = (
+                "let the model block more, by its `decisions`"
+                if plan.config.decisions.blocks
+                else "give more rows"
+            )
             raise InputError(
                 f"The test period has {n_blocked} blocked payments, and a plan needs {MIN_BLOCKED}. "
-                "Give the run more rows, or an earlier split.test_from."
+                f"Set an earlier split.test_from, or {fix}."
             )
         return Outlook(earlier, later, len(plan.tables.transform.numerical), plan.config.seed)
 

@@ -106,7 +106,7 @@ def make_bundle(
     }
     files[CARD_FILE] = model_card(config, tables, name, model, rules.policy, record)
     inputs, derivation = _inputs(model.transform, tables.derivation, rules.policy), tables.derivation
-    if rule := _let_through(config, traffic):
+    if rule := _let_through(config, tables, profile_on):
         files[LET_THROUGH_FILE] = to_json(asdict(rule))
         inputs |= {name: kind for name, kind in rule.columns.items() if name not in inputs}
     if saved := derivation.to_json():
@@ -137,21 +137,22 @@ def _inputs(transform: FeatureTransform, derivation: Derivation, policy: Policy)
     return kinds
 
 
-def _let_through(config: Config, traffic: Traffic) -> LetThrough | None:
+def _let_through(config: Config, tables: Tables, period: Period) -> LetThrough | None:
     """Every release of a work directory has one salt, so a payment that is sent again draws the same lot."""
     data, plan, file = config.data, config.decisions.let_through, Location(config.workdir) / LET_THROUGH_SALT
     if not (plan and data.id):
         return None
     if not file.is_file():
         file.write_json(secrets.token_hex(32))
-    blocked, amount = None if config.decisions.blocks else data.blocked, usual_amount(traffic.amount)
+    sample = sample_traffic(tables, period, _PROFILE_ROWS, ["_amount"]) if data.amount else ()
+    amounts = [part["_amount"].to_numpy(zero_copy_only=False) for part in sample]
     return LetThrough(
-        plan.scale,
-        plan.floor,
-        file.read_json(),
-        data.id,
-        data.amount,
-        amount,
-        blocked,
-        data.decision_values(),
+        scale=plan.scale,
+        floor=plan.floor,
+        salt=file.read_json(),
+        id_column=data.id,
+        amount_column=data.amount,
+        usual_amount=usual_amount(np.concatenate([[], *amounts])),
+        blocked_column=None if config.decisions.blocks else data.blocked,
+        blocked_values=data.decision_values(),
     )

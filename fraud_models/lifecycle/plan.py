@@ -54,8 +54,12 @@ class Plan:
                 "A study shrinks the Control Group, and this data has none. Set data.control_group."
             )
         fits = [
-            Fit.of(name, Task(config, tables, seed, subset=Subset(share, seed) if share < 1 else None))
-            for name in config.models or (PAPER_STUDY_MODELS if config.paper else DEFAULT_STUDY_MODELS)
+            Fit.of(
+                name,
+                Task(config, tables, seed, subset=Subset(share, seed) if share < 1 else None, in_study=True),
+            )
+            for name in config.models
+            or config.allowed(PAPER_STUDY_MODELS if config.paper else DEFAULT_STUDY_MODELS)
             for share in config.study.all_shares
             for seed in config.run_seeds
         ]

@@ -1,6 +1,6 @@
 """The two bundles of a run's model: the one that was tested, and the one that ships, trained on every mature row."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -90,7 +90,9 @@ class Candidate:
         require_trained(plan := self.refit_plan)
         (fit,), tested = plan.fits, self.tested_model
         model = Trained.of_stage(fit.work.stage(plan.tables), plan.tables.transform, config.resources.cpus)
-        test, learned = (each.on(tables, "test", model.affordable_rows()) for each in (tested, model))
+        # Each on its own tables, since only the refit's tell the latest categories apart.
+        test = tested.on(tables, "test", model.affordable_rows())
+        learned = model.on(plan.tables, "test", model.affordable_rows(), like=tables)
         assert test and learned  # noqa: PT018
         if count(plan.tables, Rows("all", RECENT)) >= MIN_THRESHOLD_ROWS:  # too young to have been learned
             forward = expected = Traffic.of(config, plan.tables, model, RECENT)
@@ -105,7 +107,12 @@ class Candidate:
         check = "The refitted model is no worse than the tested one"
         findings = [
             beats_guessing(self._valid + test),
-            not_worse(check, "On the test rows", ("refitted", learned), ("tested", test)),
+            not_worse(
+                check,
+                "On the test rows",
+                ("refitted", replace(test, margins=learned.margins)),
+                ("tested", test),
+            ),
         ]
         judged = "the test period, before the model was trained again to include it"
         record = TrackRecord(SPLITS, test, judged, tables.manifest["checks"] + list(map(asdict, findings)))

@@ -3,6 +3,7 @@
 One small file says which release is current. Replacing it is what commits a release or a rollback.
 """
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date
 from typing import Any
@@ -118,6 +119,14 @@ class Releases:
             return Contents.read(self.workdir / MODEL)
         except InputError:
             return None
+
+    def last_not_from(self, sources: dict[str, str]) -> Contents | None:
+        """What was published before any model of these versions of the source."""
+        for folder in [self.workdir / MODEL, *(self.bundle_folder(each.name) for each in self.stack[-2::-1])]:
+            with suppress(InputError):
+                if (bundle := Contents.read(folder)).manifest["lineage"].get("sources") != sources:
+                    return bundle
+        return None
 
     def accepts_weak_model(self) -> bool:
         """One that cannot beat guessing may still be the first, or replace another such."""

@@ -74,8 +74,13 @@ class Trained:
         """Fewer for a large model."""
         return max(int(min(wanted, _MAX_WORK / sum(map(len, self.files.values())))), _MIN_ROWS)
 
-    def on(self, tables: Tables, period: Period, max_rows: int | None = None) -> Scored | None:
-        """Scores the rows of a period that stand for all its traffic. None if it has no such row."""
+    def on(
+        self, tables: Tables, period: Period, max_rows: int | None = None, like: Tables | None = None
+    ) -> Scored | None:
+        """Scores the rows of a period that stand for all its traffic. None if it has no such row.
+
+        With `like`, the rows are chosen as they are in those tables.
+        """
         seen = tables.seen_through(self.transform)
-        rows = sample_labelled(seen, choice_rows(seen, period), 0, max_rows)
+        rows = sample_labelled(seen, choice_rows(like or seen, period), 0, max_rows)
         return Scored(self.margins(rows), rows.label, rows.weight) if rows else None

@@ -155,7 +155,13 @@ def _verdict(results: dict[str, Any]) -> list[str]:
         lines.append(
             "No blocked payment has a label, so these costs rest on the model's guess and may be far off."
         )
-    for purpose, design in (("keep today's precision at least cost", cheaper), ("spend the budget", plan)):
+    worth_it = not today or any(
+        plan[key] < 0.99 * today[key] for key in ("smallest_difference", "cost_a_week")
+    )
+    for purpose, design in (
+        ("keep today's precision at least cost", cheaper),
+        ("spend the budget", worth_it and plan),
+    ):
         if design:
             keys = f"{{scale: {design['scale']}, floor: {design['floor']}}}"
             lines.append(f"To {purpose}, set decisions.let_through: {keys}")

@@ -38,6 +38,7 @@ def _compared(test: Evaluation, name: str, ours: np.ndarray, theirs: np.ndarray,
     return {
         "name": name,
         "why_not": None,
+        "is_fresher": False,  # whether it has learned later rows than the tested model has
         "frauds": int(label.sum()),
         "test_ap": found["theirs"].ap,
         "our_ap": found["ours"].ap,
@@ -50,8 +51,7 @@ def _compared(test: Evaluation, name: str, ours: np.ndarray, theirs: np.ndarray,
 def _against_published(
     test: Evaluation, ours: np.ndarray, published: Contents, alerts: float
 ) -> dict[str, Any]:
-    tables, lineage, model = test.plan.tables, published.manifest["lineage"], Trained.of_bundle(published)
-    until = f"{lineage['learned'][1]}T23:59:59.999999+00:00" if "learned" in lineage else lineage.get("until")
+    tables, until, model = test.plan.tables, published.learned_until, Trained.of_bundle(published)
     if not (until and test.plan.config.data.time):
         return {"name": PUBLISHED, "why_not": "nothing says which of the test rows it has learned"}
     if lacking := sorted(set(model.transform.names) - set(tables.transform.names)):
@@ -73,7 +73,10 @@ def _against_published(
         money = Resampler(test.columns["_entity"].to_numpy()[rows], weight, test.plan.config.seed).difference(
             *caught
         )
-    return _compared(test, PUBLISHED, ours, theirs, rows) | {"money": money}
+    return _compared(test, PUBLISHED, ours, theirs, rows) | {
+        "money": money,
+        "is_fresher": until > tables.time_range("valid")[0],
+    }
 
 
 def _riskiest(scores: np.ndarray, weight: np.ndarray, share: float) -> np.ndarray:

@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import asdict
+from datetime import date
 from typing import Any
 
 from fraud_models.bundle.manifest import THRESHOLDS_FILE, Contents
 from fraud_models.data.checks.finding import Finding, warn_of_failed
 from fraud_models.errors import InputError, suggestion
+from fraud_models.lifecycle.days import DAY
 from fraud_models.lifecycle.gate import require
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.lifecycle.releases import Releases
@@ -30,11 +32,14 @@ def publish_report(plan: Plan, *, force: bool = False) -> dict[str, Any]:
         from fraud_models.report.results import gather
 
         winner = Candidate.of(plan)
-        results = gather(winner, shipment := winner.ship(), Releases.open(plan.config).published())
+        incumbent = Releases.open(plan.config).last_not_from(plan.tables.manifest["sources"])
+        results = gather(winner, shipment := winner.ship(), incumbent)
         shipment.bundle.write(stage.folder / MODEL)
         stage.commit({RESULTS: to_json(results), REPORT: render("report.html.j2", results)})
     results = json.loads(stage.read(RESULTS))
     findings = [Finding(**each) for each in results["shipped"]["gate"]]
+    if not force:
+        _refuse_going_back(plan)
     _release(plan, Contents.read(stage.folder / MODEL), findings, force)
     for file in (REPORT, RESULTS):
         (workdir / file).write(stage.read(file))
@@ -60,6 +65,17 @@ def publish_model(plan: Plan, model: str, folder: Location, *, force: bool = Fal
     else:
         shipment.bundle.publish(folder)
         fill_store(Location(plan.config.workdir), shipment.bundle, folder)
+
+
+def _refuse_going_back(plan: Plan) -> None:
+    published, (_, last) = Releases.open(plan.config).published(), plan.tables.time_range("test")
+    learned = published and published.manifest["lineage"].get("learned")
+    if learned and last and date.fromisoformat(learned[1]) > date.fromisoformat(last[:10]) + DAY:
+        raise InputError(
+            f"The published model has been updated to {learned[1]}, and this run's labels end on {last[:10]}, so it "
+            f"stays. The run's report is in {_stage(plan).folder}. The next update takes up new `decisions` by "
+            "itself. To publish the older model all the same, add --force."
+        )
 
 
 def _release(plan: Plan, bundle: Contents, findings: list[Finding], force: bool) -> None:

@@ -92,10 +92,15 @@ def _against_today(results: dict[str, Any]) -> list[str]:
                 f" With as many alerts, the fraud that is caught changes by {money['value']:+,.2f} in money for every "
                 f"{per:,} payments ({least:+,.2f} to {most:+,.2f})."
             )
+        if other["is_fresher"]:
+            line += " That favours the published model, which has learned later rows than the tested one."
         lines.append(line)
-    if not compared:
-        return []
-    strongest, today = compared[0], f"{compared[0]['name']}, which runs today"
+    fair = [
+        each for each in compared if not each["is_fresher"] or (is_clear(each) and each["difference"] > 0)
+    ]
+    if not fair:
+        return [f"{name} cannot be compared fairly with the published model.", *lines] if lines else []
+    strongest, today = fair[0], f"{fair[0]['name']}, which runs today"
     if not is_clear(strongest):
         return [f"{name} shows no clear difference from {today}.", *lines]
     return [f"{name} is clearly {'better' if strongest['difference'] > 0 else 'worse'} than {today}.", *lines]

@@ -34,8 +34,8 @@ def test_a_run_survives_a_server_that_is_down_and_is_then_logged_once_and_scores
 
     assert "not in MLflow" in command("report", *config)["warnings"][-1]
     with mlflow_server(tmp_path, port):
-        for _ in range(2):
-            assert (reported := command("report", *config))["warnings"] == []
+        for name in ("register", "report"):
+            assert (reported := command(name, *config))["warnings"] == []
         mlflow.set_tracking_uri(uri)
         client = mlflow.MlflowClient()
         (version,) = client.search_model_versions()

@@ -57,7 +57,17 @@ def test_only_changed_rows_touch_the_saved_source():
         _write_config(rows, {"label": "is_fraud", "workdir": "w"})
         return Path("w", SOURCE_FILE).stat().st_mtime_ns
 
-    assert saved_at(LOG) == saved_at(LOG) != saved_at(LOG[1:])
+    first = saved_at(LOG)
+    with pytest.raises(fraud_models.InputError):
+        _write_config(LOG[:50], {"label": "is_frad", "workdir": "w"})
+    assert first == saved_at(LOG) != saved_at(LOG[1:])
+
+
+def test_a_role_can_be_left_empty_and_binned_numbers_are_categories():
+    frame = LOG.to_pandas().assign(band=lambda rows: pd.cut(rows.amount, [0, 10, 100]))
+    data = load_config(_write_config(frame, {"label": "is_fraud", "blocked": None})).data
+    assert (data.blocked, data.control_group) == (None, "in_cg")
+    assert set(pd.read_parquet(data.source).band.dropna()) == {"(0, 10]", "(10, 100]"}
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,10 @@ def _trimmed(name: str) -> str:
 def as_column(values: Sequence[Any]) -> pa.Array:
     """Python's or pandas' values. Those that fit no single Arrow type become text, as in a CSV file."""
     try:
-        return pa.array(values, from_pandas=True)
+        column = pa.array(values, from_pandas=True)
+        if "pandas.interval" not in str(column.type):  # which `pd.cut` gives
+            return column
+        return pa.array([None if each != each else str(each) for each in values], pa.string())
     except (pa.ArrowException, OverflowError):
         if any(isinstance(value, Enum) for value in values):
             return as_column([value.value if isinstance(value, Enum) else value for value in values])

@@ -5,9 +5,11 @@ For a given cost, a weighted mean is most precise if a row is drawn in proportio
 
 import numpy as np
 
+CEILING = 0.5  # or a thief could be sure of getting small payments through
+
 
 def chances(expected_loss: np.ndarray, scale: float, floor: float) -> np.ndarray:
-    return np.clip(scale / np.sqrt(np.maximum(expected_loss, 1e-12)), floor, 1)
+    return np.clip(scale / np.sqrt(np.maximum(expected_loss, 1e-12)), floor, max(floor, CEILING))
 
 
 def scale_for(budget: float, price: np.ndarray, expected_loss: np.ndarray, floor: float) -> float:

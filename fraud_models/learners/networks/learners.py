@@ -70,7 +70,8 @@ class Pretraining(NetworkWork):
         if start := Pretrained.find(kind, task.encoders) if task.encoders else None:
             plan = replace(plan, epochs=0)
         elif config.pretrain.start_from:
-            start = Pretrained.named_by_user(kind, config.pretrain.start_from, tables, task.valid)
+            unseen = task.train if task.in_study else task.valid  # a study drops training labels too
+            start = Pretrained.named_by_user(kind, config.pretrain.start_from, tables, unseen)
             plan = replace(plan, epochs=config.pretrain.epochs or 0)
         # The paper repeats each whole run. By default, one pre-trained encoder serves every seed.
         seed, shape = task.seed if paper else config.seed, _architecture(model, task)

@@ -44,7 +44,7 @@ class Pretrained:
         return Pretrained(name, found, folder) if found else None
 
     @staticmethod
-    def named_by_user(name: str, path: str, tables: Tables, valid: Period | None) -> "Pretrained":
+    def named_by_user(name: str, path: str, tables: Tables, unseen: Period | None) -> "Pretrained":
         """`path` is a work directory, or a copy of its folder of encoders."""
         if not (
             found := Pretrained.find(name, (Location(path) / ENCODERS).uri) or Pretrained.find(name, path)
@@ -58,12 +58,12 @@ class Pretrained:
                 f"pretrain.start_from: the encoder in {Location(path)} knows none of this table's features. "
                 "Give the columns the names that they had there, or remove the key."
             )
-        until, since = found.description["labels_until"], tables.time_range(valid)[0] if valid else ""
+        until, since = found.description["labels_until"], tables.time_range(unseen)[0] if unseen else ""
         if since and until > since:
             raise InputError(
                 f"pretrain.start_from: the encoder in {Location(path)} has learned labels up to {until}, so it may "
-                f"know the validation rows here, which begin at {since}. Set a later split.valid_from, name an "
-                "earlier encoder, or remove the key."
+                f"know those from {since} on, which this comparison keeps from its models. Name an "
+                "earlier encoder, set a later split.valid_from, or remove the key."
             )
         return found
 

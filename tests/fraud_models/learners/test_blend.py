@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+from fraud_models.config.schema import Study
 from fraud_models.data.batch import Batch
 from fraud_models.data.tables.rows import batches
 from fraud_models.data.tables.shuffle import thinned
@@ -51,6 +52,13 @@ def test_one_blend_takes_every_model_and_seed_and_its_scores_are_theirs_weighted
     np.testing.assert_allclose(read_scores(stage, "test"), expected, atol=1e-4)
     assert sum(each["weight"] for each in stage.manifest["members"]) == pytest.approx(1)
     assert len(stage.manifest["members"]) == 2 * len(kept)
+
+
+def test_a_studys_blend_has_one_seed_at_every_share(finished):
+    config = finished.config.model_copy(update={"models": ("blend",), "study": Study(shares=[0.5])})
+    fits = Plan.of_study(config, finished.tables).fits
+    assert len(set(fits)) == 4
+    assert all({work.seed for work in fit.work.needs()} == {fit.work.seed} for fit in fits)
 
 
 def test_seeds_are_left_out_where_one_row_would_take_too_long(finished, monkeypatch):

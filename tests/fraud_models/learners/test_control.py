@@ -78,7 +78,7 @@ def test_a_networks_size_can_be_set(plan):
     [
         (["monotone={amont: increasing}"], "Did you mean 'amount'"),
         (["monotone={channel: increasing}"], "no numerical feature"),
-        (["monotone={amount: increasing}", "models=[lgbm-cg, blend]"], "tabm-imputed cannot keep"),
+        (["monotone={amount: increasing}", "models=[lgbm-cg, tabm-imputed]"], "tabm-imputed cannot keep"),
         (["search.settings={depth: 3}"], "Did you mean 'max_depth'"),
         (["search.settings={max_depth: 2.5}"], "whole numbers"),
         (["search.settings={lambda_l2: [5, 1]}"], "the lower one first"),

@@ -14,6 +14,8 @@ from fraud_models import InputError, load_bundle
 from fraud_models.config.load import load_config
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.report.exploration import gather_exploration
+from tests.daily_support import day, pipeline
+from tests.daily_support import traffic as daily_traffic
 from tests.support import ROLES, configure, simulated
 
 
@@ -54,15 +56,22 @@ def test_lots_are_drawn_at_their_chances_alike_for_a_row_and_a_table_and_by_a_se
     assert not decided.let_through[~blocked].any()
     chance = decided.label_probability[blocked]
     np.testing.assert_allclose(
-        chance, (decided.score * rows.amount)[blocked].pow(-0.5).clip(0.05, 1), rtol=1e-6
+        chance, (decided.score * rows.amount)[blocked].pow(-0.5).clip(0.05, 0.5), rtol=1e-6
     )
     assert abs(decided.let_through.sum() - chance.sum()) < 5 * np.sqrt(np.sum(chance * (1 - chance)))
     for index in rows.index[blocked][:20]:
         one = model.decide(rows.loc[index].to_dict())
         assert one == pytest.approx(decided.loc[index].to_dict(), abs=1e-5)
         json.dumps(one)
-    with pytest.raises(InputError, match="no 'txn'"):
-        model.decide(rows[blocked].assign(txn=None))
+    assert not model.decide(rows[blocked].assign(txn=None))[["let_through", "label_probability"]].any(
+        axis=None
+    )
+    assert model.drift(rows.drop(columns=["txn", "was_blocked"])).n_rows == len(rows)
+
+    incumbents = json.loads(Path(copied().workdir.uri, "results.json").read_text())["incumbents"]
+    assert [each["name"] for each in incumbents] == [
+        "incumbent_score"
+    ]  # and not the same model, published before
 
     assert applying(copied, scale=1.0, floor=0.05001).decide(rows).let_through.equals(decided.let_through)
     Path(copied().workdir.uri, "let-through-salt.json").unlink()
@@ -90,6 +99,18 @@ def test_the_loop_closes_plan_decide_log_train_and_plan_again(copied, spark, tmp
     assert results["unbiased"]
     assert results["selection"]["weighted_fraud_rate"] == pytest.approx(rows.true_fraud.mean(), rel=0.2)
     assert pipeline.explore()["plan"]["cost_a_week"] > 0
+
+
+def test_an_update_applies_the_plan_and_the_older_run_does_not_undo_it(spark, tmp_path):
+    rows, data = daily_traffic(), {"amount": "amount"}
+    pipeline(spark, tmp_path, rows[rows.ts.dt.date < day(13)], data).run()
+    settings = {"decisions": {"let_through": {"scale": 0.5, "floor": 0.02}}}
+    (daily := pipeline(spark, tmp_path, rows, data, settings)).update(day(18), force=False)
+    model = load_bundle(tmp_path / "run/model")
+    assert model.let_through.usual_amount == pytest.approx(rows.amount.median(), rel=0.15)
+    with pytest.raises(InputError, match="has been updated to"):
+        daily.run(["report"])
+    assert load_bundle(tmp_path / "run/model").release == model.release
 
 
 def test_a_plan_needs_something_that_blocks_and_an_id(finished):

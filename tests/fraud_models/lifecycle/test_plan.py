@@ -87,6 +87,7 @@ def test_training_resumes_from_its_last_epoch_to_the_same_model(finished, tmp_pa
     shutil.copytree(finished.tables.stage.folder.path, tmp_path / "tables")
     tables = replace(finished.tables, stage=Stage(Location(tmp_path / "tables")))
     last = list(finished.work(Finetuning))[-1]
+    last.imputing.do(tables, 1)
     works, epochs = {last.start: "net", last: "net"}, []
 
     def crash_once(metrics):
@@ -99,5 +100,5 @@ def test_training_resumes_from_its_last_epoch_to_the_same_model(finished, tmp_pa
     with pytest.raises(KeyboardInterrupt):
         trainer.train_all(works)
     trainer.train_all(works)
-    assert epochs == [("ssl", 0), ("supervised", 0), ("supervised", 1), ("supervised", 2)]
+    assert epochs == [("guided", 0), ("supervised", 0), ("supervised", 1), ("supervised", 2)]
     assert last.stage(tables).manifest == last.stage(finished.tables).manifest

@@ -112,6 +112,7 @@ def test_a_published_model_is_compared_only_on_rows_after_its_own(finished, rows
     later, found = rows[rows.ts >= "2024-03-16"], compared(learned=["2024-01-01", "2024-03-15"])
     assert found["frauds"] == later.true_fraud.sum()
     assert found["test_ap"] == pytest.approx(ap(later, Bundle(published).score(later)), abs=1e-4)
+    assert found["is_fresher"]
     assert found["money"]["interval"][0] <= found["money"]["value"] <= found["money"]["interval"][1]
     assert "hold only" in compared(until="2024-03-30T12:00:00+00:00")["why_not"]
     assert "nothing says" in compared()["why_not"]

@@ -12,7 +12,7 @@ def test_the_budget_is_spent_as_an_optimiser_would_spend_it(seed):
     ours = chances(loss, scale_for(budget, loss, loss, 0.1), 0.1)
     spent = {"type": "eq", "fun": lambda chance: chance @ loss - budget}
     best = minimize(
-        lambda chance: np.sum(1 / chance), np.full(12, 0.2), bounds=[(0.1, 1)] * 12, constraints=spent
+        lambda chance: np.sum(1 / chance), np.full(12, 0.2), bounds=[(0.1, 0.5)] * 12, constraints=spent
     )
     assert ours @ loss == pytest.approx(budget)
     np.testing.assert_allclose(ours, best.x, atol=0.01)

@@ -75,6 +75,8 @@ def test_an_encoder_that_cannot_serve_is_refused(finished, starting):
         starting(replace(old, numerical=[replace(old.numerical[0], name="new")], categorical=[]))
     with pytest.raises(InputError, match="has learned labels up to 2024-02-19"):
         starting(valid="train")
+    with pytest.raises(InputError, match="keeps from its models"):
+        starting(in_study=True)
 
 
 @pytest.mark.parametrize("name", [MODEL, "blend"])
