@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: setup demo test-fast test test-all lint bench
+.PHONY: setup demo test-fast test test-all test-with-ray test-without-ray lint bench
 
 setup: .venv/installed
 	$(BIN)/tabfraud setup
@@ -23,7 +23,16 @@ test: setup
 
 test-all: setup
 	$(BIN)/tabfraud setup --s3
-	$(BIN)/pytest --durations=15
+	$(MAKE) --jobs=2 --keep-going --output-sync test-with-ray test-without-ray
+
+WITH_RAY := tests/end_to_end tests/infra tests/ray_jobs
+
+test-with-ray:
+	$(BIN)/pytest --durations=15 $(WITH_RAY)
+
+# Ray's workers run at this low priority, and would starve beside anything higher.
+test-without-ray:
+	OMP_WAIT_POLICY=PASSIVE nice -n 15 $(BIN)/pytest --durations=15 $(addprefix --ignore=,$(WITH_RAY))
 
 lint: .venv/installed
 	$(BIN)/ruff check .

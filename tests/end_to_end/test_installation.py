@@ -78,16 +78,17 @@ def place():
         yield place
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_demo_runs(place, origin):
-    pip = [place / "venv/bin/python", "-m", "pip"]
-    requirement = f"git+{(place / 'project').as_uri()}"
-    if origin == "wheel":
-        run(*pip, "wheel", *PIP_OFFLINE, "--wheel-dir", place, place / "project")
-        (requirement,) = place.glob("tabfraud-*.whl")
-    run(*pip, "install", *PIP_OFFLINE, "--force-reinstall", requirement)
+def test_git_and_a_wheel_install_the_same_files_and_the_demo_runs(place):
+    pip, installed = [place / "venv/bin/python", "-m", "pip"], []
+    run(*pip, "wheel", *PIP_OFFLINE, "--wheel-dir", place, place / "project")
+    for requirement in (f"git+{(place / 'project').as_uri()}", *place.glob("tabfraud-*.whl")):
+        run(*pip, "install", *PIP_OFFLINE, "--force-reinstall", requirement)
+        installed.append(run(*pip, "show", "--files", "tabfraud"))
+    from_git, from_wheel = installed
+    assert from_git == from_wheel
+    assert "py.typed" in from_wheel
 
-    home = place / f"home of {origin}"
+    home = place / "home"
     (home / "cache/jars").mkdir(parents=True)
     for jar in spark_jars():
         shutil.copy(jar, home / "cache/jars")
