@@ -186,7 +186,7 @@ def main() -> None:
     stack = UsualStack(train.to_pandas(), transform)
     measure_transform(transform, later)
     bundle, peers = trees(transform, train, traffic["true_fraud"].to_numpy()[:N_TRAIN])
-    measure(f"{N_TREES} trees", bundle, stack, peers, later, target=1)
+    measure(f"{N_TREES} trees", bundle, stack, peers, later, target=4)
     bundle, peers = network(transform)
     measure("ft-small", bundle, stack, peers, later, target=2)
     bundle, peers = papers_network(transform)

@@ -16,6 +16,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
+from fraud_models.compiling import HAS_NUMBA
 from fraud_models.data.batch import feature_matrix, fill_missing
 from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.errors import InputError
@@ -31,16 +32,29 @@ class Scorer(Protocol):
 
 
 class TreeScorer:
+    _WORTH_COMPILING = (
+        2 * 10**7
+    )  # rows times trees, after which LightGBM has taken about as long as loading Numba does
+
     def __init__(self, content: bytes) -> None:
         import lightgbm
 
         self._booster, self._local = lightgbm.Booster(model_str=content.decode()), threading.local()
+        self._work, self._forest, self._lock = 0, cast(Scorer | None, None), threading.Lock()
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         if len(numbers) == 1:
             if not hasattr(self._local, "one_row"):
                 self._local.one_row = _OneRow(self._booster)
             return self._local.one_row(numbers[0], categories[0])
+        with self._lock:
+            self._work += len(numbers) * self._booster.num_trees()
+            if HAS_NUMBA and not self._forest and self._work > self._WORTH_COMPILING:
+                from fraud_models.bundle.forest import Forest
+
+                self._forest = Forest(self._booster.dump_model(), numbers.shape[1])
+        if self._forest:
+            return self._forest.margins(numbers, categories)
         matrix = np.ascontiguousarray(feature_matrix(numbers, categories))
         return np.asarray(self._booster.predict(matrix, raw_score=True, num_threads=1))
 

@@ -13,7 +13,7 @@ _MAX_BUCKET_BITS = 16
 _VALUES_AT_ONCE = 16_384  # so that the intermediate arrays stay in the processor's cache
 
 
-def _ordinals(values: np.ndarray) -> np.ndarray:
+def float_ordinals(values: np.ndarray) -> np.ndarray:
     """int32s in the order of the float32 values. NaN lies beyond either end."""
     bits = (values + np.float32(0)).view(np.int32)  # the sum turns -0.0 into 0.0
     bits ^= (bits >> 31) & 0x7FFFFFFF
@@ -49,7 +49,7 @@ class Curve:
         knots inside it are then searched without a branch. np.interp mispredicts one at most of its steps.
         """
         knots = self.pieces.knots
-        ordinals = _ordinals(knots).astype(np.int64)
+        ordinals = float_ordinals(knots).astype(np.int64)
         first, span = int(ordinals[0]), int(ordinals[-1] - ordinals[0])
         shift = max(span.bit_length() - min(len(values).bit_length() + 1, _MAX_BUCKET_BITS), 1)
         buckets = (ordinals[1:] >> shift) - (first >> shift)
@@ -61,7 +61,9 @@ class Curve:
         result = np.empty(len(values), np.float32)
         for start in range(0, len(values), _VALUES_AT_ONCE):
             inside = values[start : start + _VALUES_AT_ONCE].clip(knots[0], knots[-1])
-            piece = table.take((_ordinals(inside) >> shift) - (first >> shift), mode="clip").astype(np.intp)
+            piece = table.take((float_ordinals(inside) >> shift) - (first >> shift), mode="clip").astype(
+                np.intp
+            )
             for step in (2**power for power in reversed(range(n_steps))):
                 reached = padded[step:].take(piece, mode="clip") <= inside
                 piece += reached * step if step > 1 else reached
@@ -81,10 +83,10 @@ class Curves:
             np.concatenate([np.empty(0), *(p.slopes for p in each)]),
         )
         self._offsets = np.arange(len(each), dtype=np.int64) << 32
-        self._keys = _ordinals(self._pieces.knots) + self._offsets.repeat([len(p.knots) for p in each])
+        self._keys = float_ordinals(self._pieces.knots) + self._offsets.repeat([len(p.knots) for p in each])
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """float32 to float32."""
         inside = np.minimum(np.maximum(values, self._lowest), self._highest)
-        piece = self._keys.searchsorted(_ordinals(inside) + self._offsets, "right") - 1
+        piece = self._keys.searchsorted(float_ordinals(inside) + self._offsets, "right") - 1
         return self._pieces.at(piece, inside).astype(np.float32)

@@ -10,11 +10,9 @@ A slot is a row of `states`. An outcome adds its counts as they stand at `time`,
 A correction is therefore two outcomes: one takes back the earlier label, and one adds the new.
 """
 
-from collections.abc import Callable
-from importlib.util import find_spec
-
 import numpy as np
 
+from fraud_models.compiling import compiled
 from fraud_models.data.features.clock import DAY
 from fraud_models.data.history.measures import HALF_LIVES, MEASURES, PRESUMED_GENUINE
 
@@ -32,19 +30,7 @@ N_MEASURES = len(MEASURES)
 NO_PAYMENTS, NO_OUTCOMES = np.empty((0, 3)), np.empty((0, 5))
 
 
-def _compiled[F: Callable](function: F) -> F:
-    """The install for scoring alone has no Numba. One payment's few steps do not need it."""
-    if not find_spec("numba"):
-        return function
-    from numba import njit
-
-    try:
-        return njit(function, cache=True)
-    except RuntimeError:  # no folder may be written, as in a read-only container
-        return njit(function)
-
-
-@_compiled
+@compiled
 def _add_payment(state: np.ndarray, time: float, amount: float) -> None:
     priced = 1.0 if np.isfinite(amount) else 0.0
     amount = abs(amount) if priced else 0.0
@@ -70,7 +56,7 @@ def _add_payment(state: np.ndarray, time: float, amount: float) -> None:
     state[_TIED_AMOUNT] += amount
 
 
-@_compiled
+@compiled
 def _add_outcome(state: np.ndarray, time: float, since: float, n_known: float, n_frauds: float) -> None:
     now = max(state[_LAST_KNOWN], time)
     for i in range(_N):
@@ -87,12 +73,12 @@ def _add_outcome(state: np.ndarray, time: float, since: float, n_known: float, n
         state[_LAST_FRAUD] = max(state[_LAST_FRAUD], time)
 
 
-@_compiled
+@compiled
 def _days(micros: float) -> float:
     return micros / DAY if 0 <= micros < np.inf else np.nan
 
 
-@_compiled
+@compiled
 def _read(state: np.ndarray, time: float, amount: float, features: np.ndarray) -> None:
     """MEASURES, in their order. A payment that is older than the state is read as of the state's own time."""
     now = max(time, state[LAST_PAID], state[_LAST_KNOWN])
@@ -117,7 +103,7 @@ def _read(state: np.ndarray, time: float, amount: float, features: np.ndarray) -
     features[4 * _N + 3] = state[_LATEST_FRAUDS] / latest if latest > 0 else np.nan
 
 
-@_compiled
+@compiled
 def add(states: np.ndarray, payments: np.ndarray, outcomes: np.ndarray) -> None:
     """The events may come in any order."""
     for p in range(len(payments)):
@@ -128,7 +114,7 @@ def add(states: np.ndarray, payments: np.ndarray, outcomes: np.ndarray) -> None:
         )
 
 
-@_compiled
+@compiled
 def replay(states: np.ndarray, payments: np.ndarray, outcomes: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """Each query's measures, from the events strictly before it. In the end, `states` holds all the events.
 
@@ -150,7 +136,7 @@ def replay(states: np.ndarray, payments: np.ndarray, outcomes: np.ndarray, queri
     return features
 
 
-@_compiled
+@compiled
 def outcome_events(payments: np.ndarray, offsets: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """What each payment's coded outcomes, which are sorted, change in what is known. None counts before its payment."""
     events, n_events = np.empty((2 * (offsets[-1] - offsets[0]), 5)), 0
