@@ -72,7 +72,7 @@ class Forest:
 
 def _at_most(threshold: float) -> int:
     """The ordinal of the largest float32 that is not above it."""
-    nearest = np.float32([min(max(threshold, -3e38), 3e38)])
+    nearest = np.array([min(max(threshold, -3e38), 3e38)], np.float32)
     return int(float_ordinals(nearest)[0]) - int(float(nearest[0]) > threshold or nearest[0] == -_ZERO)
 
 
