@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+MISSING_CODE, OTHER_CODE, FIRST_CODE = 0, 1, 2  # of a category
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -38,8 +40,8 @@ def feature_matrix(numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
 
 
 def missing_shares(numbers: np.ndarray, categories: np.ndarray) -> list[float]:
-    """Of each feature. A missing category has the code 0."""
-    return [*np.isnan(numbers).mean(axis=0).tolist(), *(categories == 0).mean(axis=0).tolist()]
+    """Of each feature."""
+    return [*np.isnan(numbers).mean(axis=0).tolist(), *(categories == MISSING_CODE).mean(axis=0).tolist()]
 
 
 def fill_missing(numbers: np.ndarray, fillers: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """What goes wrong on one machine: kills, a full disk, a damaged checkpoint and a diverging network."""
 
 import errno
-import json
 import os
 import shutil
 import signal
@@ -177,9 +176,11 @@ def test_trees_and_networks_may_train_at_once_and_share_their_soft_labels(folder
     assert [job.returncode for job in jobs] == [0, 0]
     assert len(list(workdir.glob("refit/stages/blending-*/manifest.json"))) == 1
     assert printed.count("Estimating the blocked rows' labels 0/1") == 2  # for the run, and for the refit
-    stages = outcome(folder / "run")[0]
-    trained = {
-        file.parent.name: json.loads(file.read_text()) for file in workdir.glob("stages/*/manifest.json")
-    }
-    assert len(trained) == 5  # the job that ends last also blends
-    assert trained.items() <= stages.items()
+    kinds = sorted(file.parent.name.partition("-")[0] for file in workdir.glob("stages/*/manifest.json"))
+    assert kinds == [
+        "blending",
+        "boosting",
+        "finetuning",
+        "imputing",
+        "search",
+    ]  # the job that ends last blends

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fraud_models.config.spelling import FALSE_WORDS, TRUE_WORDS
+from fraud_models.data.batch import FIRST_CODE, MISSING_CODE, OTHER_CODE
 from fraud_models.data.features.curves import Curve, Curves
 from fraud_models.data.features.parsing import NUMBER, Notation
 from fraud_models.errors import InputError, suggestion
 
 TRANSFORM_FILE = "transform.json"
-MISSING_CODE, OTHER_CODE, FIRST_CODE = 0, 1, 2
 _FLAG_VALUES = np.array([np.nan, np.nan, 0, 1])  # by those codes
 
 
