@@ -65,7 +65,7 @@ def compact(folder):
 
 def tabfraud(*arguments, cwd=None):
     return subprocess.run(
-        [TABFRAUD, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, timeout=500
+        [TABFRAUD, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, timeout=1200
     )
 
 

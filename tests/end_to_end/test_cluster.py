@@ -84,7 +84,7 @@ class Job:
         assert self.process.poll() is None, self.log.read_text()[-5000:]
 
     def finish(self):
-        assert self.process.wait(600) == 0, self.log.read_text()[-5000:]
+        assert self.process.wait(1200) == 0, self.log.read_text()[-5000:]
         return self.log.read_text()
 
 

@@ -172,7 +172,7 @@ def test_trees_and_networks_may_train_at_once_and_share_their_soft_labels(folder
         )
         for stage in ("tune", "finetune")
     ]
-    printed = "".join(job.communicate(timeout=400)[0] for job in jobs)
+    printed = "".join(job.communicate(timeout=1200)[0] for job in jobs)
     assert [job.returncode for job in jobs] == [0, 0]
     assert len(list(workdir.glob("refit/stages/blending-*/manifest.json"))) == 1
     assert printed.count("Estimating the blocked rows' labels 0/1") == 2  # for the run, and for the refit

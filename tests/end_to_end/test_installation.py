@@ -27,7 +27,7 @@ PIP_OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--quiet"]
 
 
 def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=1200, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

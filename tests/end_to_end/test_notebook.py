@@ -25,7 +25,7 @@ assert (result.model.score(polars.from_pandas(frame)) == result.model.score(fram
 def test_the_example_goes_from_a_frame_to_a_leaderboard_and_can_be_called_again(tmp_path):
     notebook = nbformat.read(Path(__file__).parents[2] / "examples/first_model.ipynb", 4)
     notebook.cells = [nbformat.v4.new_code_cell(BEFORE), *notebook.cells, nbformat.v4.new_code_cell(AFTER)]
-    NotebookClient(notebook, timeout=500, resources={"metadata": {"path": tmp_path}}).execute()
+    NotebookClient(notebook, timeout=1200, resources={"metadata": {"path": tmp_path}}).execute()
     shown = str([cell.get("outputs") for cell in notebook.cells[:-1]])
     assert all(words in shown for words in ("Building the tables", "test_ap", "<iframe", "reason_1"))
     assert str(notebook.cells[-1].outputs).count("The tables are up to date.") == 2

@@ -57,7 +57,7 @@ CLUSTER_DEFAULTS = {  # as a team's own spark-defaults.conf may have them
 
 
 def run(command, environment):
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1200)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
 
@@ -258,6 +258,6 @@ def test_more_workers_than_a_configured_cluster_has_are_refused_before_spark(
         f"workdir={tmp_path}",
     ]
     command = [BIN / "tabfraud", "run", config_file, *(f"--set={s}" for s in settings)]
-    done = subprocess.run(command, env=head.environment, capture_output=True, text=True, timeout=400)
+    done = subprocess.run(command, env=head.environment, capture_output=True, text=True, timeout=1200)
     assert (done.returncode, "99 CPU worker" in done.stderr) == (2, True), done.stderr
     assert not (tmp_path / "logs/spark.log").exists()

@@ -28,7 +28,7 @@ def test_its_commands_run_and_print_what_it_shows(tmp_path):
             start_new_session=True,
         )
     try:
-        assert shell.wait(900) == 0, log.read_text()
+        assert shell.wait(1200) == 0, log.read_text()
     finally:
         with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)

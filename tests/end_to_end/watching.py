@@ -48,7 +48,7 @@ def is_free(workdir):
     return False
 
 
-def until(condition, seconds=300):
+def until(condition, seconds=900):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

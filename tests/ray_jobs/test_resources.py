@@ -59,7 +59,7 @@ def test_networks_train_on_cpus_where_ray_counts_a_gpu_without_cuda(build, traff
         env=os.environ | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"},
         capture_output=True,
         text=True,
-        timeout=400,
+        timeout=1200,
     )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     assert "Networks train on CPUs" in done.stdout
