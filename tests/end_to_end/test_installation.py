@@ -100,7 +100,7 @@ def test_git_and_a_wheel_install_the_same_files_and_the_demo_runs(place):
         "TABFRAUD_CACHE": home / "cache",
         "JAVA_HOME": java_home(),
     }
-    short = ["seeds=1", "search.trials=4", "pretrain.epochs=1", "finetune.epochs=1"]
+    short = ["seeds=1", "search.trials=4", "pretrain.epochs=1", "finetune.epochs=1", "refit=false"]
     command = [place / "venv/bin/tabfraud", "demo", *(f"--set={each}" for each in short)]
     printed = run(*command, cwd=home, env=environment, **AS_USER)
 

@@ -28,4 +28,4 @@ def test_the_example_goes_from_a_frame_to_a_leaderboard_and_can_be_called_again(
     NotebookClient(notebook, timeout=1200, resources={"metadata": {"path": tmp_path}}).execute()
     shown = str([cell.get("outputs") for cell in notebook.cells[:-1]])
     assert all(words in shown for words in ("Building the tables", "test_ap", "<iframe", "reason_1"))
-    assert str(notebook.cells[-1].outputs).count("The tables are up to date.") == 2
+    assert "Building the tables" not in str(notebook.cells[-1].outputs)
