@@ -136,7 +136,8 @@ def assert_close(found, expected):
 
 
 def batch(frame):
-    return pa.RecordBatch.from_pandas(frame, preserve_index=False)
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
 
 
 def micros(time):

@@ -1,6 +1,7 @@
 """The fitted transform: quantiles to a normal scale for numbers, and vocabularies for categories."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import Enum
@@ -72,11 +73,16 @@ def as_column(values: Sequence[Any]) -> pa.Array:
         column = pa.array(values, from_pandas=True)
         if "pandas.interval" not in str(column.type):  # which `pd.cut` gives
             return column
-        return pa.array([None if each != each else str(each) for each in values], pa.string())
+        return pa.array([None if each != each else _text(each) for each in values], pa.string())
     except (pa.ArrowException, OverflowError):
         if any(isinstance(value, Enum) for value in values):
             return as_column([value.value if isinstance(value, Enum) else value for value in values])
-        return pa.array([None if value is None else str(value) for value in values], pa.string())
+        return pa.array([None if value is None else _text(value) for value in values], pa.string())
+
+
+def _text(value: Any) -> str:
+    """pandas makes floats of an interval's ends if its column has a gap, and that must not make it another name."""
+    return re.sub(r"\.0(?=[,\])])", "", str(value)) if hasattr(value, "closed_left") else str(value)
 
 
 @dataclass(frozen=True)

@@ -137,6 +137,11 @@ def test_drift_names_what_changed(tabfraud, tmp_path):
     assert tabfraud("drift", TREES, "in.parquet", "-o", "in.parquet")[0] == 2
 
 
+def test_a_frame_that_was_joined_from_parts_scores_as_a_whole_one():
+    frame, model = ROWS.to_pandas(), load_bundle(TREES)
+    pd.testing.assert_frame_equal(model.decide(pd.concat([frame[:50], frame[50:]])), model.decide(frame))
+
+
 def test_polars_frames_score_as_others_do():
     frame, model = (
         polars.from_arrow(ROWS).with_columns(polars.col("channel").cast(polars.Categorical)),

@@ -51,7 +51,9 @@ def bundle(plan, reported):
 @pytest.fixture(scope="module")
 def later(payments, bundle):
     rows = payments[payments.ts >= QUICK["split"]["test_from"]]
-    return rows.join(bundle.decide(rows))
+    cg_rate = payments.in_cg[payments.ts >= QUICK["split"]["valid_from"]].drop(rows.index).mean()
+    weight = rows.is_fraud.notna() / np.where(rows.was_blocked, cg_rate, 1)
+    return rows.join(bundle.decide(rows)).assign(weight=weight)
 
 
 def test_the_mean_probability_is_the_true_fraud_rate_not_the_labelled_one(later):
@@ -64,17 +66,17 @@ def test_the_budget_and_the_precision_hold(later):
     assert later.true_fraud[later.decision == "block"].mean() == pytest.approx(PRECISION, abs=0.05)
 
 
-def test_the_reports_figures_are_near_the_truth_and_cover_it(later, reported):
-    def figures(rows):
-        caught = rows.true_fraud * (rows.decision != "allow")
+def test_the_report_gives_the_weighted_figures_and_covers_the_truth(later, reported):
+    def figures(weight):
+        caught = later.true_fraud * (later.decision != "allow")
         return {
-            "frauds_caught": caught.sum() / rows.true_fraud.sum(),
-            "reviewed": (rows.decision == "review").mean(),
-            "fraud_amount_caught": 1000 * (caught * rows.amount).mean(),
+            "frauds_caught": np.average(caught, weights=weight * later.true_fraud),
+            "reviewed": np.average(later.decision == "review", weights=weight),
+            "fraud_amount_caught": 1000 * np.average(caught * later.amount, weights=weight),
         }
 
-    for name, truth in figures(later).items():
-        assert reported["test"][name]["value"] == pytest.approx(truth, rel=0.1)
+    for name, truth in figures(np.ones(len(later))).items():
+        assert reported["test"][name]["value"] == pytest.approx(figures(later.weight)[name])
         low, high = reported["test"][name]["interval"]
         assert low < truth < high
     (incumbent,) = reported["against"]
@@ -128,7 +130,9 @@ def test_costs_beat_thresholds_on_money(plan, later):
         )
 
     assert spent(by_cost).mean() < spent(later.decision).mean()
-    assert cost["decisions"]["test"]["cost"]["value"] == pytest.approx(spent(by_cost).mean(), rel=0.1)
+    assert cost["decisions"]["test"]["cost"]["value"] == pytest.approx(
+        np.average(spent(by_cost), weights=later.weight)
+    )
     page = (Location(plan.config.workdir) / "report.html").read().decode()
     assert "Total cost" in page
     assert "Predicted probability" in page
