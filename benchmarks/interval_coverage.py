@@ -27,7 +27,7 @@ N_ROWS = 5_000_000
 N_TEST_SETS = 1_000
 N_TEST_ROWS = 25_000
 MIN_FRAUDS = 200
-N_BLOCKED_TEST_ROWS, CG_RATE, N_RESAMPLES = 40_000, 0.05, 200
+N_BLOCKED_TEST_ROWS, CG_RATE = 40_000, 0.05
 GOAL = (0.92, 0.98)
 FEATURES = (
     "amount",
@@ -120,7 +120,7 @@ def measure_blocked(population: Population, truth: float) -> list[float]:
             rows = rng.integers(n_rows, size=N_BLOCKED_TEST_ROWS)
             rows = rows[rng.random(len(rows)) < chance[rows]]
             scores = {model: score[None, rows] for model, score in population.scores.items()}
-            options = {"weight": 1 / chance[rows], "n_resamples": N_RESAMPLES, "seed": seed}
+            options = {"weight": 1 / chance[rows], "seed": seed}
             result = paired_bootstrap(population.label[rows], scores, baseline="incumbent", **options)
             intervals.append(result["challenger"].difference_interval)
             frauds.append(population.label[rows].sum())

@@ -141,6 +141,11 @@ class Outlook:
             lambda by: np.sum(label - expit(logit(probability) + by)) - _SHIFT_PRECISION * by, -30, 30
         )
 
+    @property
+    def n_known_frauds(self) -> int:
+        """Among the rows that the production system blocked. Every cost rests on these few."""
+        return sum(int(np.sum(each.rows.label[each.hidden] == 1)) for each in (self.earlier, self.later))
+
     @cached_property
     def losses(self) -> np.ndarray:
         """What each blocked row of the test period would be expected to cost, if it were let through."""

@@ -67,6 +67,7 @@ def gather_exploration(plan: Plan) -> dict[str, Any]:
         "in_money": bool(config.data.amount),
         "blocked_by": "the model" if config.decisions.blocks else "the production system",
         "blocked_a_week": float(later.blocked.sum() / n_weeks),
+        "known_blocked_frauds": outlook.n_known_frauds,
         "unbiased": is_unbiased(plan.tables),
         "today": measured(today, Design(0, rate_today)) if rate_today else None,
         "plan": planned[1],
@@ -154,6 +155,11 @@ def _verdict(results: dict[str, Any]) -> list[str]:
     if not results["unbiased"]:
         lines.append(
             "No blocked payment has a label, so these costs rest on the model's guess and may be far off."
+        )
+    elif n_frauds := results["known_blocked_frauds"]:
+        lines.append(
+            f"These costs rest on {n_frauds:,} blocked frauds that have a label, so they may be off by "
+            f"about {min(2 / math.sqrt(n_frauds), 1):.0%}."
         )
     worth_it = not today or any(
         plan[key] < 0.99 * today[key] for key in ("smallest_difference", "cost_a_week")
