@@ -7,6 +7,7 @@ import numpy as np
 
 from fraud_models.bundle.bundle import Bundle
 from fraud_models.bundle.manifest import Contents
+from fraud_models.config.models import BLEND
 from fraud_models.data.tables.populations import is_unbiased
 from fraud_models.lifecycle.plan import Fit, Plan
 from fraud_models.lifecycle.refit import Candidate, Shipment
@@ -92,12 +93,15 @@ def _training(plan: Plan, fits: list[Fit], best: Fit) -> dict[str, Any]:
             if history := before.stage(plan.tables).manifest.get("history"):
                 histories.append({"phase": "Pre-training", "runs": [history]})
         histories.append({"phase": "Training", "runs": [manifest["history"] for manifest in manifests]})
+    recipe, settings = best.work.recipe(), manifests[fits.index(best)]["settings"]
+    if best.model == BLEND:  # only now is it known which models it has kept
+        recipe["backbone"] = " + ".join(f"{each['weight']:.0%} {name}" for name, each in settings.items())
     return {
-        "recipe": best.work.recipe(),
+        "recipe": recipe,
         "seeds": [fit.work.seed for fit in fits],
         "best_seed": best.work.seed,
         "stages": [fit.work.stage(plan.tables).name for fit in fits],
-        "settings": manifests[fits.index(best)]["settings"],
+        "settings": settings,
         "search": next((w.stage(plan.tables).name for w in best.work.needs() if w.kind == "search"), None),
         "histories": histories,
     }

@@ -48,7 +48,7 @@ def verdict(results: dict[str, Any]) -> list[str]:
     if today := _against_today(results):
         lines = [
             *today,
-            "Among this run's models: " + " ".join(lines).replace("average precision (AP)", "AP"),
+            " ".join(lines).replace("average precision (AP)", "AP"),
         ]
     lines += [
         f"It was not compared with {other['name']}: {other['why_not']}."
