@@ -32,7 +32,13 @@ from fraud_models.config.schema import Data, Resources
 from fraud_models.data.features.clock import DAY
 from fraud_models.data.history.measures import HALF_LIVES, MEASURES
 from fraud_models.data.history.settings import History, key_column
-from spark_jobs.history import cut_batches_by_rows, measures_column, unpacked, with_hashed_keys, with_measures
+from spark_jobs.history import (
+    measures_column,
+    size_partitions_and_batches,
+    unpacked,
+    with_hashed_keys,
+    with_measures,
+)
 from spark_jobs.labels import with_delayed_labels
 from spark_jobs.session import spark_session
 
@@ -74,7 +80,7 @@ def ours(rows: DataFrame) -> DataFrame:
     history = History.of(data, "", salt=1)
     keys = (F.col(name).alias(key_column(i)) for i, name in enumerate(KEYS))
     events = rows.select("txn", F.col("ts").alias("_time"), F.col("amount").alias("_amount"), "label", *keys)
-    cut_batches_by_rows(events)
+    size_partitions_and_batches(events)
     return with_measures(
         with_hashed_keys(with_delayed_labels(events, data), history), history, history.lookups
     )
@@ -122,10 +128,13 @@ def time_side(side: str, folder: Path, n_rows: int) -> None:
             exact = np.column_stack(
                 [small[f"{key}_days_{i}"].to_numpy() for key in KEYS for i in range(len(EXACT))]
             )
+        large = spark.read.parquet(str(folder / f"{n_rows}.parquet"))
+        if (
+            side == "windows"
+        ):  # the peer gains from our number of partitions too, and is not charged for finding it
+            size_partitions_and_batches(large)
         started = time.perf_counter()
-        work(spark.read.parquet(str(folder / f"{n_rows}.parquet"))).write.format("noop").mode(
-            "overwrite"
-        ).save()
+        work(large).write.format("noop").mode("overwrite").save()
         print(json.dumps([time.perf_counter() - started, np.nansum(exact, axis=0, dtype=float).tolist()]))
 
 
@@ -152,7 +161,7 @@ def compare_on_spark(folder: Path, sizes: list[int]) -> None:
                 flush=True,
             )
         np.testing.assert_allclose(found["ours"][1], found["windows"][1], rtol=1e-5)
-        print(f"  {found['windows'][0] / found['ours'][0]:.1f}x; target 2x", flush=True)
+        print(f"  {found['windows'][0] / found['ours'][0]:.2f}x; target 2x", flush=True)
 
 
 def time_live(folder: Path, n_rows: int) -> None:

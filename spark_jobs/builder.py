@@ -28,7 +28,7 @@ from spark_jobs.derive import Deriver, draw_ledger, raw_features, times_of
 from spark_jobs.encode import Encoder
 from spark_jobs.events import to_events
 from spark_jobs.fit import Sample, draw_sample
-from spark_jobs.history import AMOUNT, cut_batches_by_rows, with_hashed_keys, with_measures
+from spark_jobs.history import AMOUNT, size_partitions_and_batches, with_hashed_keys, with_measures
 from spark_jobs.keys import with_keys
 from spark_jobs.labels import with_delayed_labels, with_outcomes
 from spark_jobs.read import blaming_changes, read_source, require_unchanged, scratch_folder
@@ -86,7 +86,7 @@ class Builder:
         """With the measures of each key's past, among the events and any `stored` rows."""
         if not history:
             return events
-        cut_batches_by_rows(events)
+        size_partitions_and_batches(events)
         if stored is not None:
             amount = F.col("_amount").cast("float").cast("double") if history.amount else F.lit(np.nan)
             stored = stored.withColumn(AMOUNT, amount)

@@ -18,6 +18,8 @@ from fraud_models.data.history.settings import OUTCOMES, History, Lookup, key_co
 from spark_jobs.read import BATCH_BYTES
 
 _SHORT_ROW = 2000  # bytes, of which a batch holds as much as Spark allows by default
+_PARTITION_BYTES = 2**25  # before the measures are added
+FIRST_PARTITIONS = "spark.sql.adaptive.coalescePartitions.initialPartitionNum"
 AMOUNT = "_paid"  # as history reads it
 MEASURES_PREFIX, MEASURES_BYTES = "_measures_", 4 * len(MEASURES)
 
@@ -41,18 +43,27 @@ def log_columns(history: History) -> list[str]:
     return ["_time", AMOUNT, OUTCOMES, *map(key_column, range(len(history.keys)))]
 
 
-def cut_batches_by_rows(rows: DataFrame) -> None:
-    """Spark measures an Arrow batch anew after each row, which is slower than writing it. Short rows skip that."""
-    kinds = {field.name: field.dataType for field in rows.schema}
+def size_partitions_and_batches(rows: DataFrame) -> None:
+    """Sets up the session for a log of this size.
+
+    A partition that fits in memory is sorted without spilling. Spark measures an Arrow batch anew after each row,
+    which is slower than writing it, so batches of short rows are cut by their count alone.
+    """
+    settings, kinds = rows.sparkSession.conf, {field.name: field.dataType for field in rows.schema}
     texts = [
         F.octet_length(name) for name, kind in kinds.items() if isinstance(kind, StringType | BinaryType)
     ]
-    if not any(
-        isinstance(kind, ArrayType | MapType | StructType) for name, kind in kinds.items() if name != OUTCOMES
+    n_rows, *lengths = rows.agg(F.count("*"), *map(F.max, texts), *map(F.avg, texts)).collect()[0]
+    longest, mean = (
+        sum(filter(None, each)) + 16 * len(kinds) for each in (lengths[: len(texts)], lengths[len(texts) :])
+    )
+    current = settings.get(FIRST_PARTITIONS, None) or settings.get("spark.sql.shuffle.partitions")
+    settings.set(FIRST_PARTITIONS, max(int(current or 1), int(n_rows * mean / _PARTITION_BYTES)))
+    others = (kind for name, kind in kinds.items() if name != OUTCOMES)
+    if longest <= _SHORT_ROW and not any(
+        isinstance(kind, ArrayType | MapType | StructType) for kind in others
     ):
-        longest = rows.agg(F.count("*"), *map(F.max, texts)).collect()[0][1:]
-        if sum(filter(None, longest)) + 16 * len(kinds) <= _SHORT_ROW:
-            rows.sparkSession.conf.set(BATCH_BYTES, 2**31 - 1)
+        settings.set(BATCH_BYTES, 2**31 - 1)
 
 
 def with_hashed_keys(events: DataFrame, history: History) -> DataFrame:
@@ -80,36 +91,34 @@ def with_measures(
     others = others.select(log_columns(history)) if others is not None else None
     for lookup in lookups:
         # A row is both a question and an event, unless it asks under another key than it counts under.
-        is_own = lookup.of == lookup.by
-        stream = rows.withColumns(
-            {"_slot": F.col(key_column(lookup.by)), "_asks": F.lit(True), "_counts": F.lit(is_own)}
-        )
+        is_own, slot = lookup.of == lookup.by, key_column(lookup.by)
+        stream = rows.withColumn("_asks", F.lit(True))
         for events in (each for each in (others, None if is_own else log) if each is not None):
-            steering = {"_slot": F.col(key_column(lookup.of)), "_asks": F.lit(False), "_counts": F.lit(True)}
-            counted = events.withColumns(steering).select("_time", AMOUNT, OUTCOMES, *steering)
+            steering = F.col(key_column(lookup.of)).alias(slot), F.lit(False).alias("_asks")
+            counted = events.select("_time", AMOUNT, OUTCOMES, *steering)
             stream = stream.unionByName(counted, allowMissingColumns=True)
         schema = StructType([*rows.schema.toNullable(), StructField(measures_column(lookup), BinaryType())])
-        ordered = stream.repartition("_slot").sortWithinPartitions(_by_bucket_and_time())
-        rows = ordered.mapInArrow(partial(_measured, names=schema.names), schema)
+        ordered = stream.repartition(slot).sortWithinPartitions(_by_bucket_and_time(slot))
+        rows = ordered.mapInArrow(partial(_measured, lookup=lookup, names=schema.names), schema)
     return rows
 
 
-def _by_bucket_and_time() -> Column:
+def _by_bucket_and_time(key: str) -> Column:
     """Spark has a radix sort for one integer, which is several times as fast as comparing two columns."""
     limit = 2 ** (TIME_BITS - 1)  # 285 years either side of 1970
     time = F.least(F.greatest(F.unix_micros("_time"), F.lit(-limit)), F.lit(limit - 1)) + limit
-    return F.shiftleft(F.shiftright("_slot", TIME_BITS), TIME_BITS) + time
+    return F.shiftleft(F.shiftright(key, TIME_BITS), TIME_BITS) + time
 
 
-def _measured(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[pa.RecordBatch]:
+def _measured(
+    batches: Iterable[pa.RecordBatch], lookup: Lookup, names: list[str]
+) -> Iterator[pa.RecordBatch]:
     from fraud_models.data.history.replay import Stream  # so that only jobs with history import Numba
 
     stream = Stream()
     for batch in filter(len, batches):
-        key, amount, asks, counts = (
-            batch[name].to_numpy(False) for name in ("_slot", AMOUNT, "_asks", "_counts")
-        )
-        counts = counts & batch[OUTCOMES].is_valid().to_numpy(False)
+        key, amount, asks = (batch[name].to_numpy(False) for name in (key_column(lookup.by), AMOUNT, "_asks"))
+        counts = (~asks | (lookup.of == lookup.by)) & batch[OUTCOMES].is_valid().to_numpy(False)
         time = read_times(batch["_time"], None, "_time")
         measures = stream.measure(key, time, amount, batch[OUTCOMES], asks=asks, counts=counts)
         cells = pa.Array.from_buffers(

@@ -29,7 +29,11 @@ _ALWAYS = {  # whatever a cluster's own defaults are
     "spark.sql.constraintPropagation.enabled": "false",  # its time grows with the square of the columns
     "spark.sql.legacy.parquet.nanosAsLong": "true",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
+    "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled": "false",  # it is slower on Parquet's columns
     "spark.ui.showConsoleProgress": "false",
+    # Over TCP, the JVM and a Python worker can wait for each other forever once both have filled their buffers.
+    "spark.python.unix.domain.socket.enabled": "true",
+    "spark.python.unix.domain.socket.dir": "/tmp",  # an executor's own folder may be too long a path for a socket
 }
 _LOOPBACK = "127.0.0.1"
 

@@ -10,7 +10,14 @@ from fraud_models.data.derived.derivation import Derivation
 from fraud_models.data.erased import Erased
 from fraud_models.data.history.span import Span
 from spark_jobs.events import to_events
-from spark_jobs.history import measures_column, unpacked, with_hashed_keys, with_measures
+from spark_jobs.history import (
+    FIRST_PARTITIONS,
+    measures_column,
+    size_partitions_and_batches,
+    unpacked,
+    with_hashed_keys,
+    with_measures,
+)
 from spark_jobs.history_table import Log
 from spark_jobs.labels import with_delayed_labels, with_outcomes
 from tests.history_support import MODES, assert_close, by_definition, data_for, history_for, random_log
@@ -51,3 +58,29 @@ def test_the_table_job_and_the_scoring_job_give_the_defined_features(spark, smal
         Derivation(history, Span(0, 0, np.inf)), traffic.union(traffic), listed if data.outcomes else None
     )
     assert_close(measured(table.measuring(traffic, traffic.columns, history.lookups), "id"), expected)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "before", "after"), [(0, 2, 2), (100, 2, 2), (2**23, 2, 4), (2**23, 200, 200)]
+)
+def test_a_large_log_gets_more_partitions_and_none_gets_fewer(spark, n_rows, before, after):
+    session = spark.newSession()
+    session.conf.set("spark.sql.shuffle.partitions", before)
+    size_partitions_and_batches(session.range(n_rows))
+    assert int(session.conf.get(FIRST_PARTITIONS)) == after
+
+
+def test_a_python_worker_reaches_the_jvm_over_a_unix_socket(spark):
+    """Over TCP, a large log can leave both waiting forever."""
+
+    def socket_families(batches):
+        import socket
+
+        import psutil
+
+        list(batches)
+        families = [each.family for each in psutil.Process().net_connections("all")]
+        yield pa.record_batch({"is_unix": [family == socket.AF_UNIX for family in families]})
+
+    found = spark.range(1, numPartitions=1).mapInArrow(socket_families, "is_unix boolean").collect()
+    assert {row.is_unix for row in found} == {True}
