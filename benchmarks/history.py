@@ -129,9 +129,8 @@ def time_side(side: str, folder: Path, n_rows: int) -> None:
                 [small[f"{key}_days_{i}"].to_numpy() for key in KEYS for i in range(len(EXACT))]
             )
         large = spark.read.parquet(str(folder / f"{n_rows}.parquet"))
-        if (
-            side == "windows"
-        ):  # the peer gains from our number of partitions too, and is not charged for finding it
+        # The peer gains from our number of partitions too, and is not charged for finding it.
+        if side == "windows":
             size_partitions_and_batches(large)
         started = time.perf_counter()
         work(large).write.format("noop").mode("overwrite").save()
