@@ -10,13 +10,17 @@ from fraud_models.data.features.transform import as_column, column_labels
 from fraud_models.errors import InputError
 
 _BATCH_ROWS = 65_536
+_MAPPINGS, _SCALARS = (dict, Mapping), {float, int, str, bool, type(None)}  # the quick checks come first
 
 
 def is_row(rows: Any) -> bool:
     """A dict is one row, unless all its values are columns."""
-    return isinstance(rows, Mapping) and not (
-        rows and all(isinstance(value, list | tuple) or np.ndim(value) for value in rows.values())
-    )
+    if not isinstance(rows, _MAPPINGS):
+        return False
+    for value in rows.values():
+        if type(value) in _SCALARS or not (isinstance(value, list | tuple) or np.ndim(value)):
+            return True
+    return not rows
 
 
 def is_frame(rows: Any) -> bool:

@@ -32,29 +32,18 @@ class Scorer(Protocol):
 
 
 class TreeScorer:
-    _WORTH_COMPILING = (
-        2 * 10**7
-    )  # rows times trees, after which LightGBM has taken about as long as loading Numba does
+    """LightGBM itself, for an install without Numba."""
 
     def __init__(self, content: bytes) -> None:
         import lightgbm
 
         self._booster, self._local = lightgbm.Booster(model_str=content.decode()), threading.local()
-        self._work, self._forest, self._lock = 0, cast(Scorer | None, None), threading.Lock()
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         if len(numbers) == 1:
             if not hasattr(self._local, "one_row"):
                 self._local.one_row = _OneRow(self._booster)
             return self._local.one_row(numbers[0], categories[0])
-        with self._lock:
-            self._work += len(numbers) * self._booster.num_trees()
-            if HAS_NUMBA and not self._forest and self._work > self._WORTH_COMPILING:
-                from fraud_models.bundle.forest import Forest
-
-                self._forest = Forest(self._booster.dump_model(), numbers.shape[1])
-        if self._forest:
-            return self._forest.margins(numbers, categories)
         matrix = np.ascontiguousarray(feature_matrix(numbers, categories))
         return np.asarray(self._booster.predict(matrix, raw_score=True, num_threads=1))
 
@@ -114,7 +103,16 @@ class NetworkScorer:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-_SCORERS: dict[str, Callable[[bytes], Scorer]] = {".txt": TreeScorer, ".onnx": NetworkScorer}
+def _trees(content: bytes) -> Scorer:
+    """Both give the same margins. Numba loads its cached loops sooner than LightGBM imports scikit-learn."""
+    if not HAS_NUMBA:
+        return TreeScorer(content)
+    from fraud_models.bundle.forest import Forest
+
+    return Forest(content)
+
+
+_SCORERS: dict[str, Callable[[bytes], Scorer]] = {".txt": _trees, ".onnx": NetworkScorer}
 
 
 class Model:
@@ -129,8 +127,8 @@ class Model:
     ) -> None:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, got {threads}.")
-        self._threads, self._zeros = threads or os.cpu_count() or 1, transform.zero_scores()
         self._members = [(m, _SCORERS[PurePath(m["file"]).suffix](files[m["file"]])) for m in members]
+        self._threads, self._zeros = threads or os.cpu_count() or 1, transform.zero_scores()
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         return self._on_threads(self._margins, numbers, categories) if len(numbers) else np.empty(0)
@@ -153,6 +151,8 @@ class Model:
         if len(numbers) <= _ROWS_PER_TASK:
             return apply(numbers, categories)
         parts = [slice(start, start + _ROWS_PER_TASK) for start in range(0, len(numbers), _ROWS_PER_TASK)]
+        if self._threads == 1:
+            return np.concatenate([apply(numbers[part], categories[part]) for part in parts])
         with ThreadPoolExecutor(self._threads) as pool:
             return np.concatenate(list(pool.map(lambda p: apply(numbers[p], categories[p]), parts)))
 
@@ -160,8 +160,11 @@ class Model:
         return fill_missing(numbers, self._zeros) if member["missing_as_zero"] else numbers
 
     def _margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
-        total = np.zeros(len(numbers))
+        total = None
         for member, scorer in self._members:
-            total += member["weight"] * scorer.margins(self._given(member, numbers), categories)
+            margins = scorer.margins(self._given(member, numbers), categories)
+            margins = margins if member["weight"] == 1 else member["weight"] * margins
+            total = margins if total is None else np.add(total, margins, dtype=np.float64)
+        assert total is not None
         # Rounded as the scores saved in training are, on which calibration and thresholds were fitted.
         return total.astype(np.float32)

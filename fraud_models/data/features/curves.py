@@ -1,15 +1,20 @@
 """Piecewise-linear curves through float32 knots, flat beyond both ends.
 
-There are two ways to find a value's piece, one for a long column and one for a single row. They find the
-same piece and share the arithmetic, so their results are identical.
+There are three ways to find a value's piece: NumPy for a long column, NumPy for a few rows, and a compiled loop for
+any number. They find the same piece and do the same arithmetic, so their results are identical.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
+from fraud_models.compiling import compiled, numba_is_loaded
+
 _MAX_BUCKET_BITS = 16
+_BLOCK = 128  # rows
+_FEW_ROWS = 1024  # for more, a table of buckets repays its making
 _VALUES_AT_ONCE = 16_384  # so that the intermediate arrays stay in the processor's cache
 
 
@@ -72,10 +77,11 @@ class Curve:
 
 
 class Curves:
-    """Many curves, for one value each: all their knots in one rising array, and so a single search."""
+    """A curve for each column. All their knots lie in one rising array, so that a row needs a single search."""
 
     def __init__(self, curves: Sequence[Curve]) -> None:
         each = [curve.pieces for curve in curves]
+        self._curves, sizes = curves, [len(p.knots) for p in each]
         self._lowest, self._highest = (np.array([p.knots[i] for p in each], np.float32) for i in (0, -1))
         self._pieces = _Pieces(
             np.concatenate([np.empty(0, np.float32), *(p.knots for p in each)]),
@@ -83,10 +89,53 @@ class Curves:
             np.concatenate([np.empty(0), *(p.slopes for p in each)]),
         )
         self._offsets = np.arange(len(each), dtype=np.int64) << 32
-        self._keys = float_ordinals(self._pieces.knots) + self._offsets.repeat([len(p.knots) for p in each])
+        self._keys = float_ordinals(self._pieces.knots) + self._offsets.repeat(sizes)
+        bounds = np.cumsum([0, *sizes], dtype=np.uint64)
+        self._arrays = (bounds, self._pieces.knots, self._pieces.heights, self._pieces.slopes)
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        """float32 to float32."""
-        inside = np.minimum(np.maximum(values, self._lowest), self._highest)
-        piece = self._keys.searchsorted(float_ordinals(inside) + self._offsets, "right") - 1
-        return self._pieces.at(piece, inside).astype(np.float32)
+    def overwrite(self, values: np.ndarray) -> np.ndarray:
+        """Replaces float32 [B, M], column-major, with the curves' heights there, and returns it."""
+        if numba_is_loaded():
+            _compiled_loop()(values.T, *self._arrays)
+        elif len(values) > _FEW_ROWS:
+            for i, curve in enumerate(self._curves):
+                values[:, i] = curve(values[:, i])
+        else:
+            inside = np.minimum(np.maximum(values, self._lowest), self._highest)
+            piece = self._keys.searchsorted(float_ordinals(inside) + self._offsets, "right") - 1
+            values[:] = self._pieces.at(piece, inside)
+        return values
+
+
+@cache
+def _compiled_loop() -> Callable[..., None]:
+    return compiled(_interpolate)
+
+
+def _interpolate(
+    values: np.ndarray,
+    bounds: np.ndarray,
+    knots: np.ndarray,
+    heights: np.ndarray,
+    slopes: np.ndarray,
+) -> None:
+    """`values` are [M, B]. A block of a column takes each step of a binary search together, with no branch."""
+    inside, piece = np.empty(_BLOCK, np.float32), np.empty(_BLOCK, np.uint64)
+    one = np.uint64(1)
+    for column in range(len(values)):
+        first, end = bounds[column], bounds[column + 1]
+        lowest, highest = knots[first], knots[end - one]
+        for start in range(0, values.shape[1], _BLOCK):
+            n_rows, n_left = min(values.shape[1] - start, _BLOCK), end - first
+            for row in range(n_rows):
+                value = values[column, start + row]
+                value = lowest if value < lowest else value
+                inside[row], piece[row] = highest if value > highest else value, first
+            while n_left > one:
+                half = n_left >> one
+                for row in range(n_rows):
+                    piece[row] += half * np.uint64(knots[piece[row] + half] <= inside[row])
+                n_left -= half
+            for row in range(n_rows):
+                at = piece[row]
+                values[column, start + row] = (np.float64(inside[row]) - knots[at]) * slopes[at] + heights[at]

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +17,8 @@ from fraud_models.errors import InputError
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 DIGIT_GROUPING = "[ '\u2019\u00a0\u2009\u202f]"  # besides the point and the comma
 TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # a duration counts as its seconds
+# ASCII with no space at either end, and a number only if that is written in its shortest form.
+_PLAIN = re.compile(r"[1-9][0-9]*|(?![-0-9.]+$)[!-~](?:[ -~]*[!-~])?")
 _NUMBER_TYPES = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_duration)
 
 
@@ -96,8 +99,20 @@ class Notation:
 
     def without_stand_ins(self, values: np.ndarray) -> np.ndarray:
         """NaN in place of the numbers that mean "missing", such as -999."""
-        stand_ins = [float(word) for word in self.missing if re.match(NUMBER, word)]
-        return np.where(np.isin(values, stand_ins), np.nan, values) if stand_ins else values
+        return np.where(np.isin(values, self._stand_ins), np.nan, values) if self._stand_ins else values
+
+    @cached_property
+    def _stand_ins(self) -> list[float]:
+        return [float(word) for word in self.missing if re.match(NUMBER, word)]
+
+    def is_plain(self, text: str) -> bool:
+        """True only for a text that `categories` would leave as it is. Asking Arrow takes a thousand times as long."""
+        return bool(_PLAIN.fullmatch(text)) and text.lower() not in self._special_words
+
+    @cached_property
+    def _special_words(self) -> set[str]:
+        words = MISSING_WORDS + self.missing + self.exact_missing + TRUE_WORDS + FALSE_WORDS
+        return {word.strip().lower() for word in words}
 
     def categories(self, column: pa.Array, own: Sequence[str] = ()) -> pa.Array:
         """Names on which formats agree: 7, 7.0 and "007" are one category, as are true, "Yes" and 1.

@@ -15,17 +15,19 @@ import pyarrow.compute as pc
 from fraud_models.config.spelling import FALSE_WORDS, TRUE_WORDS
 from fraud_models.data.batch import FIRST_CODE, MISSING_CODE, OTHER_CODE
 from fraud_models.data.features.curves import Curve, Curves
-from fraud_models.data.features.parsing import NUMBER, Notation
+from fraud_models.data.features.parsing import NUMBER, Notation, is_text
 from fraud_models.errors import InputError, suggestion
 
 TRANSFORM_FILE = "transform.json"
 _FLAG_VALUES = np.array([np.nan, np.nan, 0, 1])  # by those codes
+_INT64 = 2**63
+_FEW_NAMES = 2048  # Python looks up so many sooner than Arrow compiles its patterns
 
 
+@np.errstate(over="ignore")
 def as_float32(values: np.ndarray) -> np.ndarray:
     """A float32 column and its printed form then agree exactly. What overflows is infinite, so extreme."""
-    with np.errstate(over="ignore"):
-        return values.astype(np.float32)
+    return values.astype(np.float32)
 
 
 def require_columns(needed: Collection[str], present: Collection[Any]) -> None:
@@ -154,28 +156,32 @@ class FeatureTransform:
     def apply(self, raw: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Numbers (float32 [B, M], NaN where missing) and category codes (int32 [B, L]), column-major."""
         require_columns(self.names, raw.schema.names)
-        numbers = np.empty((len(raw), len(self.numerical)), np.float32, order="F")
-        for i, number in enumerate(self.numerical):
-            numbers[:, i] = number.apply(self.raw_numbers(raw[number.name], number.name))
+        plain = np.empty((len(raw), len(self.numerical)), np.float32, order="F")
+        for i, name in enumerate(self._number_names):
+            plain[:, i] = as_float32(self.raw_numbers(raw[name], name))
         codes = np.empty((len(raw), len(self.categorical)), np.int32, order="F")
         for i, category in enumerate(self.categorical):
             codes[:, i] = self._codes(category, raw[category.name])
-        return numbers, codes
+        return self._curves.overwrite(plain), codes
 
     def apply_row(self, row: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """What `apply` gives for one row. Only values that need parsing go through Arrow."""
         try:
             plain = self.row_numbers(row, self._number_names)
-            values = [row[feature.name] for feature in self.categorical]
+            codes = [
+                known[value]
+                if type(value := row[name]) is str and value in known
+                else self._code(feature, value)
+                for name, known, feature in self._known_in_order
+            ]
         except KeyError:
             require_columns(self.names, row)
             raise
-        return self._curves(as_float32(plain))[None], np.array([self._row_codes(values)], np.int32)
+        return self._curves.overwrite(as_float32(plain)[None]), np.array([codes], np.int32)
 
     def raw_numbers(self, column: pa.Array, name: str) -> np.ndarray:
         if name in self._worded:
-            codes = self._codes(Categorical(name, name, ["0", "1"]), column)
-            return self.notation.without_stand_ins(_FLAG_VALUES[codes])
+            return self.notation.without_stand_ins(_FLAG_VALUES[self._codes(self._worded[name], column)])
         return self.notation.numbers(column, name, flag=name in self._flags)
 
     @cached_property
@@ -183,14 +189,18 @@ class FeatureTransform:
         return {feature.name for feature in self.numerical if set(feature.knots) <= {0, 1}}
 
     @cached_property
-    def _worded(self) -> set[str]:
-        return set(self.worded_flags)
+    def _worded(self) -> dict[str, Categorical]:
+        return {name: Categorical(name, name, ["0", "1"]) for name in self.worded_flags}
 
     def row_numbers(self, row: Mapping[str, Any], names: Sequence[str]) -> np.ndarray:
         """Raw values as float64, NaN where missing."""
         number, worded = self._number, self._worded
         values = [
-            v if type(v := row[name]) is float and name not in worded else number(v, name) for name in names
+            v
+            if (type(v := row[name]) is float or v is None or (type(v) is int and -_INT64 < v < _INT64))
+            and name not in worded
+            else number(v, name)
+            for name in names
         ]
         return self.notation.without_stand_ins(np.array(values, np.float64))
 
@@ -207,12 +217,35 @@ class FeatureTransform:
                 column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
                 self._refuse_altered_codes(feature, column)
             encoded = pc.dictionary_encode(column, null_encoding="encode")
-            names = self.notation.categories(encoded.dictionary, self._own_words.get(feature.name, ()))
-        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            distinct, kind = encoded.dictionary, column.type
+            if len(distinct) <= _FEW_NAMES and (
+                is_text(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+            ):
+                codes = np.array(self._looked_up(feature, distinct.to_pylist()), np.int32)
+            else:
+                codes = self._parsed(feature, distinct)
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid, UnicodeDecodeError):
             raise InputError(
                 f"Column {feature.name!r} must hold categories, but its type is {column.type}."
             ) from None
-        return feature.apply(names)[encoded.indices.to_numpy()]
+        return codes.take(encoded.indices.to_numpy())
+
+    def _parsed(self, feature: Categorical, column: pa.Array) -> np.ndarray:
+        return feature.apply(self.notation.categories(column, self._own_words.get(feature.name, ())))
+
+    def _looked_up(self, feature: Categorical, values: Sequence[str | int | None]) -> list[int]:
+        """What `_parsed` gives. Arrow spells integers as Python does, and reads "True"."""
+        known, codes, unparsed = self._known(feature), [], {}
+        for i, value in enumerate(values):
+            code = MISSING_CODE if value is None else known.get(text := str(value))
+            if code is None and not self.notation.is_plain(text):
+                unparsed[i] = text
+            codes.append(OTHER_CODE if code is None else code)
+        if unparsed:
+            parsed = self._parsed(feature, pa.array(unparsed.values(), pa.string()))
+            for i, code in zip(unparsed, parsed.tolist(), strict=True):
+                codes[i] = code
+        return codes
 
     @cached_property
     def _own_words(self) -> dict[str, list[str]]:
@@ -247,7 +280,7 @@ class FeatureTransform:
         if name in self._worded:
             if (known := self._flag_words.get(str(value))) is not None:
                 return known
-        elif isinstance(value, float) or (isinstance(value, int | np.integer) and -(2**63) < value < 2**63):
+        elif isinstance(value, float) or (isinstance(value, int | np.integer) and -_INT64 < value < _INT64):
             return float(value)
         return math.nan if value is None else self.raw_numbers(as_column([value]), name)[0]
 
@@ -258,34 +291,29 @@ class FeatureTransform:
         words = [spell(word) for word in words for spell in (str.lower, str.title, str.upper)]
         return dict(zip(words, self.raw_numbers(pa.array(words), self.worded_flags[0]).tolist(), strict=True))
 
-    def _row_codes(self, values: list[Any]) -> list[int]:
-        codes, unparsed = [], {}
-        for i, (value, known) in enumerate(zip(values, self._known_codes, strict=True)):
-            if value is None or (isinstance(value, float) and math.isnan(value)):
-                codes.append(MISSING_CODE)
-            elif isinstance(value, str | int):  # Arrow spells integers as Python does, and reads "True"
-                text = value if type(value) is str else str(value.value if isinstance(value, Enum) else value)
-                codes.append(known.get(text, OTHER_CODE))
-                if text not in known:
-                    unparsed[i] = text
-            else:
-                codes.append(self._codes(self.categorical[i], as_column([value]))[0])
-        if unparsed:
-            names = self.notation.categories(pa.array(unparsed.values(), pa.string())).to_pylist()
-            for i, name in zip(unparsed, names, strict=True):
-                feature, text = self.categorical[i], unparsed[i].strip()
-                name = text if text in self._own_words[feature.name] else name
-                codes[i] = MISSING_CODE if name is None else feature.codes.get(name, OTHER_CODE)
-        return codes
+    def _code(self, feature: Categorical, value: Any) -> int:
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return MISSING_CODE
+        if isinstance(value, str | int):
+            return self._looked_up(feature, [value.value if isinstance(value, Enum) else value])[0]
+        return self._codes(feature, as_column([value]))[0]
+
+    def _known(self, feature: Categorical) -> dict[str, int]:
+        """What `_parsed` makes of the texts that most rows hold."""
+        if feature.name not in self._known_codes:
+            texts = [*feature.vocabulary, "True", "False", ""]
+            codes = self._parsed(feature, pa.array(texts)).tolist()
+            self._known_codes[feature.name] = dict(zip(texts, codes, strict=True))
+        return self._known_codes[feature.name]
 
     @cached_property
-    def _known_codes(self) -> list[dict[str, int]]:
-        """For each feature, what `apply` makes of the texts that most rows hold."""
-        known = []
-        for feature in self.categorical:
-            texts = [*feature.vocabulary, "True", "False", ""]
-            known.append(dict(zip(texts, self._codes(feature, pa.array(texts)).tolist(), strict=True)))
-        return known
+    def _known_codes(self) -> dict[str, dict[str, int]]:
+        """By feature. Filled as they are met."""
+        return {}
+
+    @cached_property
+    def _known_in_order(self) -> list[tuple[str, dict[str, int], Categorical]]:
+        return [(feature.name, self._known(feature), feature) for feature in self.categorical]
 
     @cached_property
     def _curves(self) -> Curves:
@@ -293,7 +321,7 @@ class FeatureTransform:
 
     def zero_scores(self) -> np.ndarray:
         """What a raw zero becomes in each numerical feature: the paper's stand-in for a missing number."""
-        return self._curves(np.zeros(len(self.numerical), np.float32))
+        return self._curves.overwrite(np.zeros((1, len(self.numerical)), np.float32))[0]
 
     def to_json(self) -> dict[str, Any]:
         saved = asdict(self)

@@ -2,6 +2,7 @@ import lightgbm as lgb
 import numpy as np
 import pytest
 
+from fraud_models.bundle.forest import Forest
 from fraud_models.bundle.scorers import TreeScorer
 from fraud_models.data.batch import feature_matrix
 
@@ -16,7 +17,7 @@ def rows(rng, n_rows, n_numbers, n_categories):
     ("n_numbers", "n_categories", "least_rows"), [(5, 4, 2), (6, 0, 20), (0, 4, 5), (1, 1, 5), (3, 2, 5000)]
 )
 @pytest.mark.parametrize("seed", range(3))
-def test_many_rows_get_exactly_lightgbms_margins(monkeypatch, seed, n_numbers, n_categories, least_rows):
+def test_any_number_of_rows_get_exactly_lightgbms_margins(seed, n_numbers, n_categories, least_rows):
     rng = np.random.default_rng(seed)
     matrix = feature_matrix(*rows(rng, 2000, n_numbers, n_categories))
     label = np.sin(np.nan_to_num(matrix, nan=3)).sum(1) + rng.normal(size=2000) > 0
@@ -40,8 +41,10 @@ def test_many_rows_get_exactly_lightgbms_margins(monkeypatch, seed, n_numbers, n
             [near, np.nextafter(near, np.float32(10)), np.nextafter(near, np.float32(-10))]
         )
         numbers[100 : 100 + len(edges)] = edges[:, None]
-    monkeypatch.setattr(TreeScorer, "_WORTH_COMPILING", 0)
-    scorer = TreeScorer(booster.model_to_string().encode())
     expected = booster.predict(feature_matrix(numbers, categories), raw_score=True, num_threads=1)
-    np.testing.assert_array_equal(scorer.margins(numbers, categories), expected)
-    assert scorer._forest
+    for kind in (Forest, TreeScorer):
+        scorer = kind(booster.model_to_string().encode())
+        for size in (1, 5, 130, len(numbers)):
+            parts = [slice(start, start + size) for start in range(0, len(numbers), size)]
+            found = np.concatenate([scorer.margins(numbers[part], categories[part]) for part in parts])
+            np.testing.assert_array_equal(found, expected)

@@ -1,9 +1,12 @@
 """The transform's fast paths, against np.interp and against each other."""
 
+from itertools import product
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from fraud_models.data.features import curves
 from fraud_models.data.features.fit import fit_quantiles
 from fraud_models.data.features.parsing import Notation
 from fraud_models.data.features.transform import Categorical, FeatureTransform, Numerical, as_float32
@@ -17,8 +20,10 @@ DRAWS = {
 }
 
 
+@pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize("name", DRAWS)
-def test_columns_and_rows_interpolate_as_numpy_does(name):
+def test_columns_and_rows_interpolate_as_numpy_does(monkeypatch, name, compiled):
+    monkeypatch.setattr(curves, "numba_is_loaded", lambda: compiled)
     rng = np.random.default_rng(0)
     feature = Numerical("x", "x", *fit_quantiles(DRAWS[name](rng, 5000)))
     knots = np.float32(feature.knots)
@@ -37,6 +42,9 @@ def test_columns_and_rows_interpolate_as_numpy_does(name):
     transform = FeatureTransform([feature] * 3, [], Notation())
     by_row = np.concatenate([transform.apply_row({"x": value})[0] for value in values[:1500]])
     np.testing.assert_array_equal(by_row, np.tile(whole[:1500, None], 3), strict=True)
+    for n_rows in (0, 1, 300, len(values)):
+        numbers, _ = transform.apply(pa.record_batch({"x": values[:n_rows]}))
+        np.testing.assert_array_equal(numbers, np.tile(whole[:n_rows, None], 3), strict=True)
 
 
 def test_a_row_spells_categories_as_a_table_does():
@@ -45,3 +53,43 @@ def test_a_row_spells_categories_as_a_table_does():
     by_row = [transform.apply_row({"c": value})[1].item() for value in values]
     assert by_row == [2, 2, 1, 3, 3, 3, 4, 4, 1, 5, 0, 6, 0, 0, 0]
     assert by_row == [transform.apply(pa.record_batch({"c": [value]}))[1].item() for value in values]
+
+
+@pytest.mark.parametrize("missing", [(), ("10", "Unknown ", "1.0")])
+def test_names_that_are_looked_up_get_the_codes_of_those_that_are_parsed(missing):
+    notation = Notation(missing)
+    texts = ["".join(signs) for n in range(5) for signs in product("01.- a\n\xa0", repeat=n)]
+    texts += [
+        "YES",
+        "no",
+        "True",
+        "unKnown",
+        "None",
+        "none",
+        "NA",
+        "na",
+        "1.#IND",
+        "\\N",
+        "\u212a",
+        "1e1",
+        None,
+    ]
+    names = notation.categories(pa.array(texts))
+    plain = {
+        text: name
+        for text, name in zip(texts, names.to_pylist(), strict=True)
+        if notation.is_plain(text or "")
+    }
+    assert len(plain) > 100
+    assert list(plain) == list(plain.values())
+
+    feature = Categorical("c", "c", names.drop_null().unique().to_pylist()[::2])
+    transform = FeatureTransform([], [feature], notation)
+    for column in (pa.array(texts), pa.array([*range(-3, 12), None]), pa.array([True, None, False])):
+        expected = feature.apply(notation.categories(column)).tolist()
+        for size in (500, len(column)):
+            parts = [pa.record_batch({"c": column[i : i + size]}) for i in range(0, len(column), size)]
+            assert [code for part in parts for code in transform.apply(part)[1][:, 0]] == expected
+        assert [transform.apply_row({"c": value})[1].item() for value in column.to_pylist()[::7]] == expected[
+            ::7
+        ]
