@@ -3,6 +3,7 @@
 import html
 import json
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -70,10 +71,12 @@ def run(source: Any, *, force: bool = False, **keys: Any) -> Result:
     given by themselves, as in `label="is_fraud"`. For a table, roles that are not given are guessed as by
     `tabfraud init`.
     """
+    started = time.time()
     if isinstance(source, str | os.PathLike) and os.fspath(source).lower().endswith((".yaml", ".yml")):
         pipeline = Pipeline.open(os.fspath(source), _overrides(keys))
     else:
         pipeline = Pipeline.open(_write_config(source, keys), [])
+    pipeline.started = started
     with shown_by(show_said):
         facts = pipeline.run(force=force)
     leaderboard = pd.DataFrame(facts["leaderboard"]).assign(

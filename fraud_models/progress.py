@@ -13,33 +13,43 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 _MARK = "[tabfraud]"
-_LINE = re.compile(rf"{re.escape(_MARK)} (progress|note|warning|error): (.*)")
+_LINE = re.compile(rf"{re.escape(_MARK)} (progress|note|warning|error|deadline): (.*)")
 _show: ContextVar[Callable[[str, str], None] | None] = ContextVar("show", default=None)
+_title: ContextVar[str | None] = ContextVar("title", default=None)
 
 
 def say(kind: str, text: str) -> None:
-    """`kind` is "note", "warning" or "error"."""
+    """`kind` is "note", "warning", "error" or "deadline"."""
     if show := _show.get():
         show(kind, text)
     else:
         print(f"{_MARK} {kind}: {json.dumps(text, ensure_ascii=False)}", flush=True)
 
 
+def stop_at(moment: float) -> None:
+    """Asks the command to stop this job if it still runs then, as by `time.time`."""
+    say("deadline", str(moment))
+
+
 @contextmanager
 def shown_by(show: Callable[[str, str], None]) -> Iterator[None]:
     """For the command's own process, whose lines no supervisor reads."""
-    token = _show.set(show)
-    try:
+    with _show.set(show):
         yield
-    finally:
-        _show.reset(token)
+
+
+@contextmanager
+def titled(title: str) -> Iterator[None]:
+    """Names every meter within, for work that does not know which model it serves."""
+    with _title.set(title):
+        yield
 
 
 class Meter:
     """Counts work done, and prints it at most once a second."""
 
     def __init__(self, task: str, total: int, done: int = 0) -> None:
-        self._task, self._total, self._done, self._printed_at = task, total, done, -1.0
+        self._task, self._total, self._done, self._printed_at = _title.get() or task, total, done, -1.0
         self.advance(0)
 
     def advance(self, steps: int = 1) -> None:

@@ -1,7 +1,5 @@
 """Refuses more workers or GPUs than exist, before any other work starts."""
 
-import os
-
 from fraud_models.config.schema import Config
 from fraud_models.job import job_parser, run_job
 from ray_jobs.cluster import ray_cluster
@@ -20,7 +18,7 @@ def main(config: Config) -> None:
 
         n_gpus = torch.cuda.device_count()
     # Starting Ray would take longer. It may find fewer cores, as in a container, and then refuses for itself.
-    worker_layout(resources, [(resources.cpus or os.cpu_count() or 1, n_gpus)], cuda_fault)
+    worker_layout(resources, [(resources.n_cores, n_gpus)], cuda_fault)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,12 @@ import argparse
 from fraud_models.config.schema import Config
 from fraud_models.data.tables.tables import Tables
 from fraud_models.job import RAY_STAGES, job_parser, run_job
+from fraud_models.lifecycle.budget import Budget
 from fraud_models.lifecycle.encoders import publish_encoders
+from fraud_models.lifecycle.estimate import Estimator
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.lifecycle.refit import refit
+from fraud_models.lifecycle.speeds import Pace
 from fraud_models.progress import say
 from fraud_models.storage.location import Location
 from fraud_models.storage.lock import EVERYTHING, NETWORKS, TREES, in_turn
@@ -20,13 +23,19 @@ def main(description: str | None, stage: str | None = None) -> None:
     parser.add_argument("--refit", metavar="MODEL", help="refit this model instead of the winner")
     if stage is None:
         parser.add_argument("--stages", nargs="+", choices=RAY_STAGES, default=RAY_STAGES)
+        parser.add_argument("--until", type=float, help="when `time_budget` ends, in seconds since 1970")
 
     def job(config: Config, arguments: argparse.Namespace) -> None:
-        plan = (Plan.of_study if arguments.study else Plan.of)(config, Tables.open(config))
-        stages = [stage] if stage else arguments.stages
-        if stage and not plan.pending_in(stages):
-            say("note", f"Nothing is left to do for: {stage}.")
         with Trainer(config) as train:
+            if not stage and arguments.until:
+                estimator = Estimator(sum(train.cores), Pace.measure())
+                Budget(
+                    config, Tables.open(config), arguments.until, train, train.time_networks, estimator
+                ).spend()
+            plan = Plan.of_study(config, Tables.open(config)) if arguments.study else Plan.of_run(config)
+            stages = [stage] if stage else arguments.stages
+            if stage and not plan.pending_in(stages):
+                say("note", f"Nothing is left to do for: {stage}.")
             train(plan, stages)
             if not arguments.study:
                 with in_turn(Location(config.workdir), "refit"):

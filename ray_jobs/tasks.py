@@ -1,27 +1,96 @@
-"""The work that needs one process and no more, such as soft labels or a single fit: each piece as a Ray task."""
+"""The work that needs one process and no more, such as soft labels, a single fit or a small network.
 
-import ray
+The pieces run side by side: as Ray tasks or, where Ray is not up, in processes of this machine.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from multiprocessing import get_context
+from typing import Any, Protocol
 
 from fraud_models.data.tables.tables import Tables
 from fraud_models.learners.work import Work
-from fraud_models.progress import Meter
-from ray_jobs.cluster import WORKER_ENVIRONMENT, results_of
-from ray_jobs.resources import nodes
-
-_DESCRIBED = {"imputing": "Estimating the blocked rows' labels"}
+from fraud_models.lifecycle.plan import Plan
+from fraud_models.progress import Meter, titled
+from ray_jobs.cluster import WORKER_ENVIRONMENT
 
 
-# Each in a new process, so that none that has loaded LightGBM goes on to load torch.
-@ray.remote(max_calls=1, runtime_env={"env_vars": WORKER_ENVIRONMENT})
-def do_work(work: Work, tables: Tables, n_threads: int) -> None:
-    work.do_timed(tables, n_threads)
+class Workers(Protocol):
+    """No process serves two libraries: torch and LightGBM each bring an OpenMP runtime, and on macOS two crash."""
+
+    def submit(self, library: str, n_threads: int, function: Callable, *arguments: object) -> Future: ...
+
+    def stop(self) -> None:
+        """Ends whatever runs."""
 
 
-def run_tasks(tables: Tables, works: dict[Work, str]) -> None:
-    cpus, (first, model) = [cpus for cpus, _ in nodes()], next(iter(works.items()))
-    meter = Meter(_DESCRIBED.get(first.kind, f"Training {model}"), len(works))
-    n_threads = min(max(sum(cpus) // len(works), 1), max(cpus))
-    task = do_work.options(num_cpus=n_threads)
-    for pending in [task.remote(work, tables, n_threads) for work in works]:
-        results_of([pending])
-        meter.advance()
+class RayWorkers:
+    def __init__(self) -> None:
+        self._tasks: list[Any] = []
+
+    def submit(self, library: str, n_threads: int, function: Callable, *arguments: object) -> Future:
+        import ray
+
+        # Ray reuses a process only for tasks with the same variables.
+        environment = {"env_vars": WORKER_ENVIRONMENT | {"TABFRAUD_LIBRARY": library}}
+        self._tasks.append(
+            ray.remote(num_cpus=n_threads, runtime_env=environment)(function).remote(*arguments)
+        )
+        return self._tasks[-1].future()
+
+    def stop(self) -> None:
+        import ray
+
+        while self._tasks:
+            ray.cancel(self._tasks.pop(), force=True)
+
+
+class LocalWorkers:
+    def __init__(self, n_cores: int) -> None:
+        self._n_cores, self._pools = n_cores, dict[str, ProcessPoolExecutor]()
+
+    def submit(self, library: str, n_threads: int, function: Callable, *arguments: object) -> Future:
+        if library not in self._pools:
+            os.environ.update(WORKER_ENVIRONMENT)
+            self._pools[library] = ProcessPoolExecutor(self._n_cores, get_context("spawn"))
+        return self._pools[library].submit(function, *arguments)
+
+    def stop(self) -> None:
+        while self._pools:
+            self._pools.popitem()[1].kill_workers()
+
+
+def do_work(work: Work, tables: Tables, n_threads: int, title: str) -> None:
+    meter = Meter(title, 1)
+    with titled(title):
+        work.do_timed(tables, n_threads)
+    meter.finish()
+
+
+def run_tasks(plan: Plan, works: dict[Work, str], workers: Workers, cores: list[int]) -> None:
+    """Does the pending ones, but for those that wait for other work. `cores` has each machine's number."""
+    alike = Counter((work.kind, work.train) for work in plan.work(Work))
+    seeds = Counter((work.kind, model) for work, model in plan.work(Work).items())
+    # The longest go first, so that the cores finish together.
+    waiting = sorted((work for work in works if not work.stage(plan.tables).done), key=lambda w: -w.urgency)
+    running: dict[Future, int] = {}
+    while True:
+        for work in list(waiting):
+            share = min(max(sum(cores) // alike[work.kind, work.train], 1), max(cores))
+            n_threads = min(share, work.max_threads or share)
+            if sum(running.values()) + n_threads <= sum(cores) and plan.is_ready(work):
+                waiting.remove(work)
+                title = work.title(works[work]) + f", seed {work.seed}" * (seeds[work.kind, works[work]] > 1)
+                future = workers.submit(work.library, n_threads, do_work, work, plan.tables, n_threads, title)
+                running[future] = n_threads
+        if not running:
+            return
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            del running[future]
+            if error := future.exception():
+                workers.stop()
+                raise getattr(
+                    error, "cause", error
+                )  # a task's own, so that its message and exit status arrive

@@ -1,16 +1,17 @@
 """The stages of a run, in order. Each engine starts at most once, and not at all if its work is done."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
 from fraud_models.bundle.manifest import Contents
 from fraud_models.cli.json_output import Facts
-from fraud_models.cli.supervise import supervise
-from fraud_models.cli.terminal import show, show_results, show_verdict
+from fraud_models.cli.supervise import Deadline, OutOfTimeError, supervise
+from fraud_models.cli.terminal import in_words, show, show_results, show_verdict
 from fraud_models.config.load import load_config
 from fraud_models.config.models import MODELS, TREES
 from fraud_models.config.schema import Config
@@ -18,6 +19,7 @@ from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.tables import Tables, tables_are_current
 from fraud_models.errors import InputError, TabfraudError
 from fraud_models.job import RAY_STAGES
+from fraud_models.lifecycle.cuts import Cuts
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.report.publish import check_export, is_reported, publish_model, publish_report
 from fraud_models.storage.layout import EXPLORATION, LOGS, MODEL, REPORT, RESULTS, STUDY
@@ -27,6 +29,7 @@ from fraud_models.storage.stage import fingerprint
 from fraud_models.toolchain import cache_folder
 
 _MLFLOW_JOB: tuple[str, list[str], str] = ("fraud_models.tracking.log", [], "mlflow.log")
+_OVERRUN = 0.04  # of `time_budget`, by which a job may be late before it is stopped
 _LEADERBOARD = (
     "name",
     "test_ap",
@@ -45,6 +48,8 @@ class Pipeline:
     config: Config
     study: bool = False
     hold: Hold = field(default_factory=Hold)  # on the work directory, for the jobs to share
+    started: float = field(default_factory=time.time)
+    deadline: Deadline | None = None  # of a whole run with `time_budget`
 
     @classmethod
     def open(cls, config_file: str, overrides: Sequence[str] | None, *, study: bool = False) -> Self:
@@ -61,6 +66,9 @@ class Pipeline:
         self.check_mlflow()
         inputs = Inputs.open(self.config) if "prepare" in stages else None
         with self.exclusive():
+            if inputs and "report" in stages and self.config.time_budget and not self.study:
+                self._run_within(self.config.time_budget.total_seconds(), inputs)
+                return {"workdir": self.workdir} | self.report(force=force)
             if inputs:
                 self.prepare(inputs, then_train="finetune" in stages)
             else:
@@ -68,6 +76,40 @@ class Pipeline:
             if on_ray := [stage for stage in stages if stage in RAY_STAGES]:
                 self.train(on_ray)
             return {"workdir": self.workdir} | (self.report(force=force) if "report" in stages else {})
+
+    def _run_within(self, seconds: float, inputs: Inputs) -> None:
+        """All but the report. Whatever overruns is stopped, and the run goes on with what is finished."""
+        from fraud_models.lifecycle.estimate import least_seconds
+        from fraud_models.lifecycle.speeds import Pace
+
+        config, end = self.config, self.started + seconds
+        tables = Tables.open(config) if tables_are_current(config, inputs.versions) else None
+        cuts = tables and Cuts.read(config, tables)
+        self.deadline = Deadline(end, _OVERRUN * seconds)
+        if not (cuts and cuts.final and self.plan().finish()):
+            if seconds < (least := least_seconds(config, None if tables else inputs, Pace.measure())):
+                raise InputError(
+                    f"time_budget is too small for any model: this table needs at least {in_words(least)} on this "
+                    "machine. Raise it, or remove it."
+                )
+            with suppress(OutOfTimeError):
+                self.prepare(inputs, then_train=True)
+                self.start("ray_jobs.launch", [f"--until={end}"], "ray.log")
+            tables = Tables.open(config) if tables_are_current(config, inputs.versions) else None
+            cuts = tables and Cuts.read(config, tables)
+        if not (tables and cuts and self.plan().finish()):
+            raise InputError(
+                "time_budget ran out before the first model was trained. Finished work is kept, so the same command "
+                "goes on from there, if the tables were built. Otherwise raise time_budget."
+            )
+        (cuts := replace(cuts, final=True)).write(config, tables)
+        self.deadline = replace(self.deadline, at=end - cuts.report_seconds)
+        try:
+            if not is_reported(self.plan()):
+                self.refit()
+        except OutOfTimeError:
+            replace(cuts, settings=cuts.settings | {"refit": False}).write(config, tables)
+        self.deadline = None
 
     def prepare(self, inputs: Inputs, *, then_train: bool = False) -> None:
         if tables_are_current(self.config, inputs.versions):
@@ -96,7 +138,9 @@ class Pipeline:
         return bool(resources.workers or resources.gpu) and not only_trees
 
     def plan(self) -> Plan:
-        return (Plan.of_study if self.study else Plan.of)(self.config, Tables.open(self.config))
+        return (
+            Plan.of_study(self.config, Tables.open(self.config)) if self.study else Plan.of_run(self.config)
+        )
 
     def train(self, stages: Sequence[str]) -> None:
         if self.plan().pending_in(stages):
@@ -112,7 +156,9 @@ class Pipeline:
         """Of the winner, by default. The job that trained the last model has usually done it."""
         from fraud_models.lifecycle.refit import Candidate
 
-        if self.config.refit and not (candidate := Candidate.of(self.plan(), model)).refit_plan.finish():
+        if (plan := self.plan()).config.refit and not (
+            candidate := Candidate.of(plan, model)
+        ).refit_plan.finish():
             self.start("ray_jobs.launch", [f"--refit={candidate.name}"], "ray.log")
 
     def export(self, model: str, folder: Location, *, force: bool = False) -> Facts:
@@ -137,7 +183,7 @@ class Pipeline:
         entries = results["models"] + results["existing_scores"]
         return {
             **bundle_facts(self.workdir / MODEL),
-            **{key: results[key] for key in ("recommended", "baseline", "verdict")},
+            **{key: results[key] for key in ("recommended", "baseline", "verdict", "time_budget")},
             "leaderboard": [{key: entry[key] for key in _LEADERBOARD} for entry in entries],
             "report": self.workdir / REPORT,
             "results": self.workdir / RESULTS,
@@ -199,7 +245,13 @@ class Pipeline:
 
     def start(self, module: str, arguments: list[str], log: str) -> None:
         settings = [f"--set={override}" for override in self.overrides]
-        supervise(module, [Location(self.config_file).uri, *settings, *arguments], self.logs / log, self.hold)
+        supervise(
+            module,
+            [Location(self.config_file).uri, *settings, *arguments],
+            self.logs / log,
+            self.hold,
+            self.deadline,
+        )
 
 
 def bundle_facts(folder: Location) -> Facts:

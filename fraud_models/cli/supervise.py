@@ -4,9 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -19,10 +22,45 @@ from fraud_models.storage.lock import Hold
 
 # In a PySpark shell or script these name the caller's own session, which a job would take over and then stop.
 _CALLERS_SPARK = ("PYSPARK_GATEWAY_PORT", "PYSPARK_GATEWAY_SECRET")
+_STOPPING_SECONDS = 2  # of a job whose time is up
 
 
-def supervise(module: str, arguments: Sequence[str], log_file: Path, hold: Hold) -> None:
+class OutOfTimeError(TabfraudError):
+    """A job was stopped at its deadline. Its finished work is kept."""
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float  # as by `time.time`. The job may name another
+    slack: float  # the seconds by which it may overrun either
+
+
+class _Alarm(ExitStack):
+    """Interrupts a job as Ctrl-C does, and kills it if that is not enough."""
+
+    def __init__(self, job: subprocess.Popen) -> None:
+        super().__init__()
+        self._job, self.has_rung = job, False
+
+    def set(self, moment: float) -> None:
+        if not self.has_rung:
+            self.close()
+            for later, signal_ in ((0, signal.SIGINT), (_STOPPING_SECONDS, signal.SIGKILL)):
+                (timer := threading.Timer(moment + later - time.time(), self._ring, [signal_])).start()
+                self.callback(timer.cancel)
+
+    def _ring(self, signal_: int) -> None:
+        self.has_rung = True
+        with suppress(ProcessLookupError, PermissionError):
+            (os.killpg if signal_ == signal.SIGKILL else os.kill)(self._job.pid, signal_)
+
+
+def supervise(
+    module: str, arguments: Sequence[str], log_file: Path, hold: Hold, deadline: Deadline | None = None
+) -> None:
     """Returns, or raises, only once the job and its engine have gone. The job holds the lock too."""
+    if deadline and time.time() > deadline.at + deadline.slack:
+        raise OutOfTimeError(module)
     log_file.parent.mkdir(parents=True, exist_ok=True)
     job = subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
@@ -39,19 +77,25 @@ def supervise(module: str, arguments: Sequence[str], log_file: Path, hold: Hold)
     assert job.stdout
     error, last_lines = None, deque[str](maxlen=8)
     try:
-        with log_file.open("a", buffering=1) as log, _Display() as display:
+        with log_file.open("a", buffering=1) as log, _Display() as display, _Alarm(job) as alarm:
+            if deadline:
+                alarm.set(deadline.at + deadline.slack)
             for line in job.stdout:
                 log.write(line)
                 last_lines.append(line)
                 if event := parse(line):
                     error = event.text if event.kind == "error" else error
                     display.show(event)
+                    if deadline and event.kind == "deadline":
+                        alarm.set(float(event.text) + deadline.slack)
         job.wait()
     finally:
         with suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
             job.communicate(timeout=GRACE_SECONDS + 1)  # closes its input, which tells it to stop
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(job.pid, signal.SIGKILL)
+    if job.returncode and alarm.has_rung:
+        raise OutOfTimeError(module)
     if job.returncode and error:
         raise (InputError if job.returncode == InputError.exit_status else TabfraudError)(error)
     if job.returncode == -signal.SIGKILL:

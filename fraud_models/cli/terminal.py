@@ -39,6 +39,13 @@ def show_warning(text: str) -> None:
     _errors.print(f"Warning: {_printable(text)}", style="yellow", soft_wrap=True)
 
 
+def in_words(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{max(seconds, 2):.0f} seconds"
+
+
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for title in header:
@@ -62,6 +69,8 @@ def show_results(results: dict[str, Any]) -> None:
     header = ["Model (* recommended)", "Test AP", "Difference (95% interval)"]
     show_table(header, map(row, results["models"] + results["existing_scores"]))
     show_verdict(results)
+    if (budget := results["time_budget"]) and budget["settings"]:
+        show(f"To repeat it exactly, add: {budget['repeat_with']}")
     if (shipped := results["shipped"])["refit"]:
         show(
             f"These figures are the tested model's. The shipped one was then trained on {shipped['rows']:,} rows."

@@ -1,6 +1,7 @@
 """Every key of the configuration file. docs/configuration.md explains them."""
 
 import math
+import os
 from collections.abc import Iterable
 from datetime import date, timedelta
 from typing import Annotated, Literal, Self
@@ -312,6 +313,11 @@ class Resources(Section):
     spark_master: str | None = None
     ray_address: str | None = None
 
+    @property
+    def n_cores(self) -> int:
+        """Of this machine."""
+        return self.cpus or os.process_cpu_count() or 1
+
 
 class Mlflow(Section):
     tracking_uri: Annotated[str, Field(pattern=r"^https?://[^@?\s]+$")]
@@ -328,6 +334,7 @@ class Config(Section):
     blend: Annotated[Texts, Field(min_length=2)] | None = None
     monotone: dict[str, Literal["increasing", "decreasing"]] = {}
     refit: bool = True
+    time_budget: Annotated[Duration, Field(gt=timedelta())] | None = None
     history_store: Annotated[str, AfterValidator(check_server_address)] | None = None
     seeds: Count | None = None
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0

@@ -53,6 +53,7 @@ class Training(Section):
     """Replaces parts of a network's schedule."""
 
     epochs: Count | None = None
+    max_epochs: Count | None = None
     batch_size: Count | None = None
     learning_rate: Annotated[float, Field(gt=0)] | None = None
 

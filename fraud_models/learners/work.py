@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -34,6 +34,16 @@ Engine = Literal["task", "tune", "train", "driver"]
 class Work(ABC):
     seed: int
     train: Rows
+    library: ClassVar[str] = ""  # with an OpenMP runtime, which must not share a process with another's
+    max_threads: ClassVar[int | None] = None  # as a task
+
+    @property
+    def urgency(self) -> float:
+        """Of tasks that are ready, the more urgent start first."""
+        return 0
+
+    def title(self, model: str) -> str:
+        return f"Training {model}"
 
     @property
     def engine(self) -> Engine:

@@ -1,7 +1,7 @@
 """The work that a configuration asks for, as stages. Every job derives the same plan, and does its part."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fraud_models.config.models import (
@@ -14,7 +14,9 @@ from fraud_models.data.tables.populations import evaluation_rows
 from fraud_models.data.tables.rows import Subset, has_both_classes
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import InputError
-from fraud_models.learners.work import Learner, Task, Work, learner_of
+from fraud_models.learners.networks.learners import NetworkWork
+from fraud_models.learners.work import Engine, Learner, Task, Work, learner_of
+from fraud_models.lifecycle.cuts import Cuts
 
 type Kind[W] = Callable[..., W]  # a class of work, which may be abstract
 
@@ -37,6 +39,16 @@ class Plan:
     config: Config
     tables: Tables
     fits: list[Fit]
+    time_budget: dict[str, Any] | None = None  # what it has cut, for the report
+
+    @staticmethod
+    def of_run(config: Config) -> "Plan":
+        """On the run's tables, and as far as the last run has got within `time_budget`."""
+        tables = Tables.open(config)
+        if not (cuts := Cuts.read(config, tables)):
+            return Plan.of(config, tables)
+        described = cuts.described(config, has_cg=tables.has_rows("cg"))
+        return replace(Plan.of(cuts.applied_to(config), tables), time_budget=described)
 
     @staticmethod
     def of(config: Config, tables: Tables, **periods: Any) -> "Plan":
@@ -91,6 +103,12 @@ class Plan:
         own = (work for work in pending if work.run_stage in stages)
         needed = {need for work in own for need in work.with_needs()}
         return {work: model for work, model in pending.items() if work in needed}
+
+    def engine_of(self, work: Work) -> Engine:
+        """Small networks train side by side, each on one core, unless workers or GPUs are asked for."""
+        asked = self.config.resources.workers or self.config.resources.gpu
+        is_task = isinstance(work, NetworkWork) and not asked and work.is_small(self.tables)
+        return "task" if is_task else work.engine
 
     def is_ready(self, work: Work) -> bool:
         return all(need.stage(self.tables).done for need in work.needs())

@@ -92,5 +92,5 @@ def _release(plan: Plan, bundle: Contents, findings: list[Finding], force: bool)
 
 def _stage(plan: Plan) -> Stage:
     fits = [fit.work.stage(plan.tables).name for fit in plan.fits]
-    name = fingerprint(fits, lineage(plan.config, plan.tables))
+    name = fingerprint(fits, lineage(plan.config, plan.tables), plan.time_budget)
     return Stage(Location(plan.config.workdir) / STAGES / f"{REPORT_STAGE}{name}")

@@ -53,6 +53,7 @@ def gather(winner: Candidate, shipment: Shipment, published: Contents | None) ->
         "recommended": recommended,
         "shipped": shipment.facts
         | {"release": shipment.bundle.release, "gate": [asdict(finding) for finding in shipment.findings]},
+        "time_budget": plan.time_budget,
         "baseline": plan.baseline,
         "unbiased": is_unbiased(plan.tables),
         "models": [figures[name] | _training(plan, fits[name], best[name]) for name in plan.models],

@@ -70,7 +70,7 @@ def verdict(results: dict[str, Any]) -> list[str]:
             "There is no Control Group, so every figure describes labelled traffic only. "
             "On all traffic the models may do worse, and rank differently."
         )
-    return lines
+    return lines + ([results["time_budget"]["cut"]] if results["time_budget"] else [])
 
 
 def _against_today(results: dict[str, Any]) -> list[str]:

@@ -6,6 +6,7 @@ ENCODERS = "encoders"  # the pre-trained ones, for other runs to start from
 TABLES_FOLDER, STAGES = "tables", "stages"
 REFIT, BACKTEST, DAILY, DRY_RUN = "refit", "backtest", "daily", "dry-run"  # each has tables of its own
 SCRATCH = "scratch"  # inside a folder of tables, while they are built
+CUTS = "time-budget.json"  # what a run has given up for it
 LOGS = "logs"
 SALT = "salt.json"  # of the hashes by which history knows its keys
 LET_THROUGH_SALT = "let-through-salt.json"  # of the lots by which blocked payments are let through

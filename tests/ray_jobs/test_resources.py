@@ -51,7 +51,7 @@ def test_the_check_before_spark_counts_cores_where_a_listed_gpu_does_not_work(tm
 def test_networks_train_on_cpus_where_ray_counts_a_gpu_without_cuda(build, traffic, tmp_path):
     """As on a Mac with Apple silicon."""
     pq.write_table(traffic.drop_columns("true_fraud"), tmp_path / "traffic.parquet")
-    settings = {"models": ["ft-small"], "seeds": 1, "finetune": {"epochs": 1}, "resources": {"cpus": 2}}
+    settings = {"models": ["ft-base"], "seeds": 1, "finetune": {"epochs": 1}, "resources": {"cpus": 2}}
     config = configure(tmp_path, ROLES, **QUICK | settings)
     build(config)
     done = subprocess.run(

@@ -41,6 +41,9 @@ class ParquetFiles:
             field.name for field in self.schema if set(stored.get(field.name, ())) - {_as_stored(field.type)}
         ]
 
+    def n_rows(self) -> int:
+        return sum(file.count_rows() for file in self._files)
+
     def read(self, columns: list[str]) -> pa.RecordBatchReader:
         # A scanner of the whole would read far ahead of a slow consumer, and hold most of the file.
         groups = (group for file in self._files if file.count_rows() for group in file.split_by_row_group())

@@ -144,6 +144,13 @@ class Source:
         """The columns, without the row numbers that pandas saves."""
         return [name for name in self.schema.names if name not in ROW_NUMBERS]
 
+    def approximate_rows(self) -> int:
+        """Without reading them. A cell of text is taken to need eight bytes."""
+        with self._reading():
+            if self.format in ("delta", "parquet"):
+                return self.delta.count() if self.format == "delta" else self.parquet.n_rows()
+        return sum(info.size for info in self.location.files()) // (8 * len(self.schema))
+
     def require(self, columns: Iterable[tuple[str, str]]) -> None:
         """`columns` pairs each column with the setting that names it."""
         for key, column in columns:

@@ -34,14 +34,14 @@ class Architecture:
 
     def scoring_microseconds(self, n_features: int) -> float:
         """Roughly, for one row on one core: a fixed cost for each block, and 20 multiplications a nanosecond."""
+        return 35 * self.n_blocks + self.products(n_features) / 20_000
+
+    def products(self, n_features: int) -> float:
+        """The multiplications that score one row."""
         if self.n_mlps:
-            products: float = (
-                self.n_mlps * self.d_ffn * (n_features * self.d_token + (self.n_blocks - 1) * self.d_ffn)
-            )
-        else:
-            per_token = self.d_token * (4 * self.d_token + 3 * self.d_ffn + 2 * n_features)
-            products = (self.n_blocks - 0.75) * n_features * per_token  # the last block has one query
-        return 35 * self.n_blocks + products / 20_000
+            return self.n_mlps * self.d_ffn * (n_features * self.d_token + (self.n_blocks - 1) * self.d_ffn)
+        per_token = self.d_token * (4 * self.d_token + 3 * self.d_ffn + 2 * n_features)
+        return (self.n_blocks - 0.75) * n_features * per_token  # the last block has one query
 
 
 _SIZES = {

@@ -45,6 +45,8 @@ class Incremental(Learner):
         str | None
     )  # a stage with the pre-trained encoder, if there is one, and the state to train on from
     trains_on: bool
+    library = "torch"
+    max_threads = 1
 
     @classmethod
     def of(cls, model: Model, task: Task) -> "Incremental":

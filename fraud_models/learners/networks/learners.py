@@ -18,6 +18,8 @@ from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work
 ENCODER_FILE, MODEL_FILE = "encoder.safetensors", "model.onnx"
 GENUINE_PER_FRAUD = 15  # in an epoch of a network that trains on all traffic
 _OBJECTIVES = {"ssl": "SSL", "dml": "DML", "guided": "SSL with labels"}
+MAX_VALID_ROWS = 500_000
+SMALL_PRODUCTS = 1_000_000  # for one row: `ft-small` with 60 features, or TabM with 100
 UNTUNED_EPOCHS = 10  # with no validation period to stop on, and no earlier fit to go by
 
 
@@ -28,10 +30,20 @@ class NetworkWork(Work):
     schedule: Schedule
     paper: bool
     genuine_share: float = field(default=1.0, kw_only=True)  # of those rows, in an epoch
+    library = "torch"
+    max_threads = 1  # a step is many short operations, which threads share badly
 
     @property
     def engine(self) -> Engine:
         return "train"
+
+    @property
+    def urgency(self) -> float:
+        return 1 if self.architecture.n_mlps else 2  # a Transformer takes longer than a TabM
+
+    def is_small(self, tables: Tables) -> bool:
+        """Whether workers that shared its batches would spend much of their time waiting for each other."""
+        return self.architecture.products(len(tables.transform.names)) <= SMALL_PRODUCTS
 
     def rows_an_epoch(self, tables: Tables) -> int:
         return rows_an_epoch(tables, self.train, self.genuine_share)
@@ -48,6 +60,13 @@ class Pretraining(NetworkWork):
     @property
     def run_stage(self) -> str:
         return "pretrain"
+
+    @property
+    def urgency(self) -> float:
+        return 3  # other work waits for it
+
+    def title(self, model: str) -> str:
+        return f"Pre-training {model}" if self.schedule.epochs else f"Loading the encoder of {model}"
 
     @staticmethod
     def of(model: Model, task: Task) -> "Pretraining | None":
@@ -184,6 +203,8 @@ def _schedule(model: Model, task: Task, given: Training, objective: ObjectiveNam
     changes["mixed_precision"] = task.config.networks.mixed_precision
     if given.epochs:  # an epoch that the user asks for is a whole one
         changes["max_steps_per_epoch"] = None
-    return replace(
+    most = changes.pop("max_epochs", None)
+    plan = replace(
         schedule(objective, model.size, paper=_follows_paper(model, task), n_rows=n_rows), **changes
     )
+    return replace(plan, epochs=min(plan.epochs, most or plan.epochs))

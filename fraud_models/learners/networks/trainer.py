@@ -22,6 +22,7 @@ from fraud_models.learners.networks.exact_values import ExactValues, telling_num
 from fraud_models.learners.networks.ft_transformer import FTTransformer
 from fraud_models.learners.networks.learners import (
     ENCODER_FILE,
+    MAX_VALID_ROWS,
     MODEL_FILE,
     Finetuning,
     NetworkWork,
@@ -46,7 +47,6 @@ from fraud_models.learners.work import Fitted
 from fraud_models.progress import Meter
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
-MAX_VALID_ROWS = 500_000
 _VALID_BATCH_ROWS = 8192
 _SAMPLE_CELLS = 8_000_000  # of the rows that describe exact values
 

@@ -9,6 +9,8 @@ from fraud_models.data.tables.rows import Rows
 from fraud_models.data.tables.tables import Period, Tables
 from fraud_models.learners.work import Task, Work
 
+MAX_CELLS = 40_000_000  # of the sample that the teachers learn from
+
 
 @dataclass(frozen=True)
 class Imputing(Work):
@@ -16,6 +18,10 @@ class Imputing(Work):
 
     valid: Period | None
     flag: Literal["decision", "probability", "cg"]  # what marks the rows that stand for the unlabelled ones
+    library = "lightgbm"
+
+    def title(self, model: str) -> str:
+        return "Estimating the blocked rows' labels"
 
     def do(self, tables: Tables, n_threads: int) -> None:
         from fraud_models.learners.soft_labels.targets import impute

@@ -9,10 +9,9 @@ import pyarrow as pa
 from fraud_models.data.tables.rows import Rows, Subset, count, scan_file, targets_file, to_batch
 from fraud_models.data.tables.tables import Tables
 from fraud_models.learners.soft_labels.imputer import Examples, Imputer
-from fraud_models.learners.soft_labels.rows import Imputing
+from fraud_models.learners.soft_labels.rows import MAX_CELLS, Imputing
 from fraud_models.storage.arrays import dump_array
 
-MAX_CELLS = 40_000_000  # of the sample that the teachers learn from
 _STOPPING_SHARE = 0.15
 KNOWN_WEIGHT = 4.0  # of a blocked row whose label is known, against one whose label is estimated
 

@@ -50,8 +50,10 @@ class Boosting(Learner):
     space: Space = "ours"
     settings: tuple[tuple[str, Any], ...] = ()
     max_trees: int = 0
-    n_trees: int | None = None  # or else as many as held-out rows ask for
+    n_trees: int | None = None  # or else as many as validation rows ask for
     monotone: tuple[int, ...] = ()
+    valid: Rows | None = None  # or else held-out training rows take their place
+    library = "lightgbm"
 
     @classmethod
     def of(cls, model: Model, task: Task) -> "Boosting":
@@ -59,13 +61,14 @@ class Boosting(Learner):
         n_rows, n_trials, max_trees = count(task.tables, train), config.search.trials, config.search.max_trees
         ranges = tuple(sorted(config.search.settings.items()))
         monotone = _directions(config.monotone, task.tables.transform)
-        if valid and model.imputed:
+        searches = n_trials > 1  # among one, there is nothing to choose
+        if valid and searches and model.imputed:
             n_trials = math.ceil(n_trials / _NARROWER_SPACE)
             search = Search(
                 config.seed, train, valid, n_trials, True, max_trees, "ours", imputing, ranges, monotone
             )
             return cls(task.seed, train, search, scored=task.scored)
-        if valid:
+        if valid and searches:
             prunes = not config.paper and n_rows >= MIN_ROWS_TO_PRUNE
             search = Search(
                 config.seed, train, valid, n_trials, prunes, max_trees, "paper", None, ranges, monotone
@@ -76,9 +79,8 @@ class Boosting(Learner):
         if n_trees:  # more rows support more trees
             n_trees = min(math.ceil(n_trees * math.sqrt(n_rows / tuned_rows)), max_trees)
         given = tuple(sorted(settings.items()))
-        return cls(
-            task.seed, train, None, imputing, space, given, max_trees, n_trees, monotone, scored=task.scored
-        )
+        untuned = space, given, max_trees, n_trees, monotone, valid
+        return cls(task.seed, train, None, imputing, *untuned, scored=task.scored)
 
     @property
     def engine(self) -> Engine:

@@ -63,15 +63,14 @@ class TreeTrainer:
         grown = partial(boost, seed=work.seed, n_threads=self._n_threads)
         if search := work.search:
             data, settings = self._binned(search), search.stage(self._tables).manifest["best"]["settings"]
-            fit = grown(data, _constrained(settings, search.monotone), max_trees=search.max_trees)
-            n_rounds = fit.best_round + 1
         else:
-            data = bin_rows(self._tables, work.train, None, n_threads=self._n_threads, space=work.space)
+            data = bin_rows(self._tables, work.train, work.valid, n_threads=self._n_threads, space=work.space)
             settings = dict(work.settings)
-            whole = _constrained(settings, work.monotone)
-            n_rounds = (
-                work.n_trees or grown(data.with_held_out(), whole, max_trees=work.max_trees).best_round + 1
-            )
+        whole, most = _constrained(settings, (search or work).monotone), (search or work).max_trees
+        if data.valid:
+            n_rounds = (fit := grown(data, whole, max_trees=most)).best_round + 1
+        else:
+            n_rounds = work.n_trees or grown(data.with_held_out(), whole, max_trees=most).best_round + 1
             fit = grown(data, whole, max_trees=n_rounds)
         return Fitted(
             members=[{"file": MODEL_FILE}],

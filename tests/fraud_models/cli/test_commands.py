@@ -119,6 +119,8 @@ def test_simulate_lays_bias_over_a_labelled_table(command, traffic):
         ("run absent.yaml", "no configuration file"),
         ("run run.yaml --set data.source=absent.csv", "absent.csv"),
         ("run run.yaml --set data.label=is_frod", "Did you mean 'is_fraud'"),
+        ("run run.yaml --set time_budget=2s", "time_budget is too small for any model"),
+        ("run run.yaml --set time_budget=10", "give a number and a unit"),
         ("run run.yaml --set serach.trials=1", "Did you mean 'search'"),
         ("tune run.yaml", "tabfraud prepare"),
         ("report run.yaml", "tabfraud prepare"),

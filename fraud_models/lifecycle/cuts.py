@@ -1,0 +1,87 @@
+"""What a run has given up to keep to `time_budget`. It is a few ordinary settings, so the run can be repeated."""
+
+import json
+import shlex
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fraud_models.config.schema import Config
+from fraud_models.data.tables.tables import Tables
+from fraud_models.storage.layout import CUTS
+from fraud_models.storage.location import Location
+from fraud_models.storage.stage import fingerprint
+
+_OF_TRAINING = {
+    *("time_budget", "models", "blend", "monotone", "refit", "seeds"),
+    *("search", "pretrain", "finetune", "networks"),
+}
+_SAID = {
+    "search.trials": "searched LightGBM's settings in {:,} trials",
+    "search.max_trees": "grew at most {:,} trees",
+    "pretrain.max_epochs": "pre-trained for at most {} epochs",
+    "finetune.max_epochs": "trained networks for at most {} epochs",
+    "seeds": "trained each model with {} seeds",
+    "refit": "did not train the winner again on all rows",
+}
+_SAID_OF_ONE = {"search.trials": "did not tune LightGBM", "seeds": "trained each model with one seed"}
+
+
+@dataclass(frozen=True)
+class Cuts:
+    settings: dict[str, Any]  # by their keys in `--set`
+    report_seconds: float = 0  # that the budget keeps for the report
+    final: bool = False  # or else the run was still adding to it
+
+    @staticmethod
+    def read(config: Config, tables: Tables) -> "Cuts | None":
+        """Those of this configuration's last run on these tables."""
+        file = Location(config.workdir) / CUTS
+        saved = file.read_json() if config.time_budget and file.is_file() else {}
+        return Cuts(**saved) if saved.pop("of", None) == _key(config, tables) else None
+
+    def write(self, config: Config, tables: Tables) -> None:
+        (Location(config.workdir) / CUTS).write_json({"of": _key(config, tables), **asdict(self)})
+
+    def applied_to(self, config: Config) -> Config:
+        for key, value in self.settings.items():
+            config = _changed(config, key.split("."), tuple(value) if isinstance(value, list) else value)
+        return config
+
+    def described(self, whole: Config, *, has_cg: bool) -> dict[str, Any]:
+        """For the report."""
+        kept = self.applied_to(whole).model_names(has_cg=has_cg)
+        left_out = [name for name in whole.model_names(has_cg=has_cg) if name not in kept]
+        said = [f"left out {_listed(left_out)}"] * bool(left_out) + [
+            (_SAID_OF_ONE if value == 1 and key in _SAID_OF_ONE else _SAID)[key]
+            .format(value)
+            .replace(" 1 epochs", " 1 epoch")
+            for key in _SAID
+            if (value := self.settings.get(key)) is not None
+        ]
+        options = {"time_budget": None} | self.settings
+        return {
+            "cut": f"To keep to time_budget, this run {_listed(said, '; ')}."
+            if said
+            else "time_budget cut nothing.",
+            "settings": self.settings,
+            "repeat_with": shlex.join(f"--set={key}={json.dumps(value)}" for key, value in options.items()),
+        }
+
+
+def _key(config: Config, tables: Tables) -> str:
+    return fingerprint(tables.fingerprint, config.model_dump(mode="json", include=_OF_TRAINING))
+
+
+def _changed(section: Any, path: list[str], value: Any) -> Any:
+    name, *rest = path
+    if isinstance(section, dict):
+        return section | {name: value}
+    return section.model_copy(update={name: _changed(getattr(section, name), rest, value) if rest else value})
+
+
+def _listed(words: list[str], between: str = ", ") -> str:
+    return (
+        f"{between.join(words[:-1])}{between * (len(words) > 2) or ' '}and {words[-1]}"
+        if words[1:]
+        else words[0]
+    )
