@@ -17,13 +17,7 @@ from fraud_models.bundle.manifest import CALIBRATION_FILE, PROFILE_FILE, THRESHO
 from fraud_models.bundle.past import open_past
 from fraud_models.bundle.profile import Profile, add_tallies, count_hidden_extremes, tally
 from fraud_models.bundle.raw import is_frame, is_polars, is_row, raw_batches
-from fraud_models.bundle.reasons import (
-    REASON_COLUMNS,
-    contributions,
-    json_value,
-    reason_columns,
-    top_features,
-)
+from fraud_models.bundle.reasons import REASON_COLUMNS, json_value, reason_columns, top_features
 from fraud_models.bundle.scorers import Model
 from fraud_models.data.derived.derivation import TALLIES_FILE
 from fraud_models.data.derived.tallies import Tallies
@@ -77,6 +71,7 @@ class Bundle:
         )
         self.profile = Profile(**contents.json(PROFILE_FILE))
         self.model = Model(self.manifest["members"], contents.files, self.transform, threads)
+        self._raw_model = self.model.before_curves()
         derivation = contents.derivation
         tallies = (
             Tallies.from_bytes(derivation.tallying, contents.files[TALLIES_FILE])
@@ -93,11 +88,9 @@ class Bundle:
     def score(self, rows: Any) -> Any:
         """The probability of fraud: a float for one row, or else an array."""
         if is_row(rows):
-            return float(
-                self._probability(*self.transform.apply_row(self.deriving.row(self._named(rows))))[0]
-            )
+            return self._score_row(self.deriving.row(self._named(rows)))
         batches = map(self.deriving.batch, raw_batches(rows, self.deriving.columns))
-        return np.concatenate([self._probability(*self.transform.apply(raw)) for raw in batches])
+        return np.concatenate([self._score(raw) for raw in batches])
 
     def decide(self, rows: Any, *, reasons: bool = False) -> Any:
         """`score`, `decision` and any reasons: a dict for a row, a frame for a frame, or else an Arrow table."""
@@ -173,6 +166,16 @@ class Bundle:
         found = find_columns(self.columns, row)
         return ChainMap({name: row[label] for name, label in found.items()}, cast(dict[str, Any], row))
 
+    def _score(self, raw: pa.RecordBatch) -> np.ndarray:
+        if self._raw_model:
+            return self.calibration(self._raw_model.margins(*self.transform.read(raw)))
+        return self._probability(*self.transform.apply(raw))
+
+    def _score_row(self, row: Mapping[str, Any]) -> float:
+        if self._raw_model:
+            return float(self.calibration(self._raw_model.margin(self.transform.read_row(row))))
+        return float(self._probability(*self.transform.apply_row(row))[0])
+
     def _probability(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
         return self.calibration(self.model.margins(numbers, codes))
 
@@ -196,28 +199,27 @@ class Bundle:
 
     def _top_features(self, numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
         typical = np.array(self.profile.typical, np.float32)
-        return top_features(contributions(self.model.margins, numbers, codes, typical))
+        return top_features(self.model.contributions(numbers, codes, typical))
 
     def _decide(self, raw: pa.RecordBatch, reasons: bool) -> pa.RecordBatch:
-        features = self.transform.apply(raw)
-        probability = self._probability(*features)
+        probability = self._score(raw)
         decision = self._decisions(probability, raw)
         columns = [pa.array(probability), pa.array(DECISIONS).take(decision)]
         columns += map(pa.array, self._drawn(raw, probability, decision).values())
         if reasons:
-            columns += reason_columns(self._top_features(*features), raw, self.transform.names)
+            columns += reason_columns(
+                self._top_features(*self.transform.apply(raw)), raw, self.transform.names
+            )
         return pa.record_batch(columns, schema=self.decided_schema(reasons=reasons))
 
     def _decide_row(self, row: Mapping[str, Any], reasons: bool) -> dict[str, Any]:
-        features = self.transform.apply_row(row)
-        probability = self._probability(*features)
+        probability = np.array([self._score_row(row)])
         decision = self._decisions(probability, row)
         decided: dict[str, Any] = {"score": float(probability[0]), "decision": DECISIONS[decision[0]]}
         decided |= {name: each.item() for name, each in self._drawn(row, probability, decision).items()}
         if reasons:
-            names = [
-                self.transform.names[feature] for feature in self._top_features(*features)[0] if feature >= 0
-            ]
+            top = self._top_features(*self.transform.apply_row(row))[0]
+            names = [self.transform.names[feature] for feature in top if feature >= 0]
             decided["reasons"] = {name: json_value(row[name]) for name in names}
         return decided
 

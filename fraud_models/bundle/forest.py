@@ -5,15 +5,18 @@ time, with no branch: a block of rows through one tree, or a lone row through al
 an integer, and every node asks the same two questions.
 """
 
+import copy
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
 from fraud_models.compiling import compiled
-from fraud_models.data.features.curves import float_ordinals
+from fraud_models.data.batch import feature_matrix
+from fraud_models.data.features.curves import Curves, float_ordinals
+from fraud_models.errors import InputError
 
 _BLOCK = 128  # rows
-_FEW_ROWS = 12  # fewer go one at a time
 _ZERO = np.float32(1e-35)  # LightGBM takes any value up to this size for zero
 _LOWEST, _HIGHEST = np.iinfo(np.int32).min, np.iinfo(np.int32).max
 _INFINITY = 0x7F800000  # a float32's bits; those of NaN are above it
@@ -24,7 +27,7 @@ _NODE = np.dtype([("cell", "u4"), ("threshold", "i4"), ("left", "u4"), ("flags",
 
 
 class Forest:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, n_numbers: int, n_categories: int) -> None:
         """From LightGBM's text. A row has two cells for each feature: a missing number is low, and then high."""
         text = _Text(content)
         n_splits = text.integers("num_leaves") - 1
@@ -48,6 +51,8 @@ class Forest:
         # With no missing value in training, LightGBM takes one for zero.
         missing_right = np.where(kind & _SAW_MISSING, kind & _MISSING_LEFT == 0, threshold < 0)
         nodes["cell"][splits] = 2 * text.integers("split_feature") + missing_right
+        if nodes["cell"].max(initial=0) >= 2 * (n_numbers + n_categories):  # the loops check no index
+            raise InputError("The model's trees use more features than its transform has.")
         by_category = kind & _CATEGORICAL > 0
         nodes["threshold"][splits[~by_category]] = _at_most(threshold[~by_category])
         flags, starts, lengths = _category_flags(text, tree[by_category], threshold[by_category].astype(int))
@@ -57,15 +62,37 @@ class Forest:
         while len(level := level[nodes["left"][level] != level]):
             depths[np.unique(roots.searchsorted(level, "right") - 1)] += 1
             level = np.concatenate([nodes["left"][level], nodes["left"][level] + 1])
+        self._n_numbers, self._by_number = n_numbers, splits[~by_category]
         self._arrays = (nodes, values, roots.astype(np.uint32), depths, flags)
+        # Loads the loops now, or else a service's first request would wait for them.
+        self.margins(np.zeros((0, n_numbers), np.float32), np.zeros((0, n_categories), np.int32))
+        self.margin(np.zeros(n_numbers + n_categories, np.float32))
+
+    def before(self, curves: Curves) -> "Forest":
+        """The same trees for numbers that have not been through the curves, which keep their order."""
+        nodes, forest = self._arrays[0].copy(), copy.copy(self)
+        splits = nodes[self._by_number]
+        nodes["threshold"][self._by_number] = curves.last_at_most(splits["cell"] // 2, splits["threshold"])
+        forest._arrays = (nodes, *self._arrays[1:])
+        return forest
+
+    def margin(self, row: np.ndarray) -> float:
+        """Of one float32 row, its numbers first."""
+        return _margin(row, self._n_numbers, *self._arrays)
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
-        margins = np.zeros(len(numbers))
-        numbers, categories = (
-            np.ascontiguousarray(numbers.T, np.float32),
-            np.ascontiguousarray(categories.T, np.int32),
-        )
-        _add_margins(margins, numbers, categories, *self._arrays)
+        rows = feature_matrix(numbers, categories)
+        if len(rows) == 1:
+            return np.array([self.margin(rows[0])])
+        margins = np.zeros(len(rows))
+        _add_margins(margins, np.ascontiguousarray(rows.T), self._n_numbers, *self._arrays)
+        return margins
+
+    def swapped_margins(self, numbers: np.ndarray, categories: np.ndarray, typical: np.ndarray) -> np.ndarray:
+        """What the function of this name in `reasons` gives, in a time that hardly depends on the count of features."""
+        rows = np.ascontiguousarray(feature_matrix(numbers, categories))
+        margins, (nodes, values, roots, _, flags) = np.zeros((2, *rows.shape)), self._arrays
+        _add_swapped(margins, rows, typical, self._n_numbers, nodes, values, roots, flags)
         return margins
 
 
@@ -107,61 +134,110 @@ def _category_flags(text: _Text, tree: np.ndarray, nth: np.ndarray) -> tuple[np.
 
 
 @compiled
-def _fill(cells: np.ndarray, numbers: np.ndarray, categories: np.ndarray, row: int) -> None:
-    """`numbers` and `categories` are [features, rows]."""
-    for i in range(len(numbers)):
-        bits = np.float32(numbers[i, row] + np.float32(0)).view(np.int32)
-        ordinal, missing = bits ^ ((bits >> 31) & _HIGHEST), bits & _HIGHEST > _INFINITY
-        cells[2 * i] = _LOWEST if missing else ordinal
-        cells[2 * i + 1] = _HIGHEST if missing else ordinal
-    for i in range(len(categories)):
-        cells[2 * (len(numbers) + i)] = cells[2 * (len(numbers) + i) + 1] = categories[i, row]
+def _put(cells: np.ndarray, feature: int, value: np.float32, n_numbers: int) -> None:
+    bits = np.float32(value + np.float32(0)).view(np.int32)
+    cell = bits ^ ((bits >> 31) & _HIGHEST) if feature < n_numbers else np.int32(value)
+    missing = bits & _HIGHEST > _INFINITY
+    cells[2 * feature], cells[2 * feature + 1] = _LOWEST if missing else cell, _HIGHEST if missing else cell
 
 
 @compiled
-def _child(node: np.record, cell: np.int32, flags: np.ndarray) -> np.uint32:
+def _child(node: Any, cell: np.int32, flags: np.ndarray) -> np.uint32:
     flag = flags[node.flags + min(np.uint32(cell), node.last_flag)]
-    return node.left + np.uint32(cell > node.threshold) + flag
+    return np.uint32(node.left + np.uint32(cell > node.threshold) + flag)
+
+
+# Every loop sums the leaves in the order of their trees, as LightGBM does.
+
+
+@compiled
+def _margin(
+    row: np.ndarray,
+    n_numbers: int,
+    nodes: np.ndarray,
+    values: np.ndarray,
+    roots: np.ndarray,
+    depths: np.ndarray,
+    flags: np.ndarray,
+) -> float:
+    cells, at = np.empty(2 * len(row), np.int32), np.empty(len(roots), np.uint32)
+    for feature in range(len(row)):
+        _put(cells, feature, row[feature], n_numbers)
+    deepest, margin = 0, 0.0
+    for tree in range(len(roots)):
+        at[tree], deepest = roots[tree], max(deepest, depths[tree])
+    for _ in range(deepest):
+        for tree in range(len(roots)):
+            node = nodes[at[tree]]
+            at[tree] = _child(node, cells[node.cell], flags)
+    for tree in range(len(roots)):
+        margin += values[at[tree]]
+    return margin
 
 
 @compiled
 def _add_margins(
     margins: np.ndarray,
-    numbers: np.ndarray,
-    categories: np.ndarray,
+    columns: np.ndarray,
+    n_numbers: int,
     nodes: np.ndarray,
     values: np.ndarray,
     roots: np.ndarray,
     depths: np.ndarray,
     flags: np.ndarray,
 ) -> None:
-    """Leaves are summed in the order of their trees, as LightGBM does."""
-    cells = np.empty((min(len(margins), _BLOCK), 2 * (len(numbers) + len(categories))), np.int32)
-    at = np.empty(max(_BLOCK, len(roots)), np.uint32)
+    cells, at = np.empty((_BLOCK, 2 * len(columns)), np.int32), np.empty(_BLOCK, np.uint32)
     for start in range(0, len(margins), _BLOCK):
-        n_rows = min(len(margins) - start, _BLOCK)
-        for row in range(n_rows):
-            _fill(cells[row], numbers, categories, start + row)
-        if n_rows < _FEW_ROWS:
-            for row in range(n_rows):
-                deepest, total = 0, 0.0
-                for tree in range(len(roots)):
-                    at[tree], deepest = roots[tree], max(deepest, depths[tree])
-                for _ in range(deepest):
-                    for tree in range(len(roots)):
-                        node = nodes[at[tree]]
-                        at[tree] = _child(node, cells[row, node.cell], flags)
-                for tree in range(len(roots)):
-                    total += values[at[tree]]
-                margins[start + row] = total
-            continue
-        sums = margins[start : start + n_rows]
+        sums = margins[start : start + _BLOCK]
+        for feature in range(len(columns)):
+            for row in range(len(sums)):
+                _put(cells[row], feature, columns[feature, start + row], n_numbers)
         for tree in range(len(roots)):
-            for row in range(n_rows):
+            for row in range(len(sums)):
                 at[row] = roots[tree]
             for _ in range(depths[tree]):
-                for row in range(n_rows):
+                for row in range(len(sums)):
                     node = nodes[at[row]]
                     at[row] = _child(node, cells[row, node.cell], flags)
-            for row in range(n_rows):
+            for row in range(len(sums)):
                 sums[row] += values[at[row]]
+
+
+@compiled
+def _add_swapped(
+    margins: np.ndarray,
+    rows: np.ndarray,
+    typical: np.ndarray,
+    n_numbers: int,
+    nodes: np.ndarray,
+    values: np.ndarray,
+    roots: np.ndarray,
+    flags: np.ndarray,
+) -> None:
+    """A swap changes a tree's leaf only if it turns the row aside at a node on its own path."""
+    n_features = len(typical)
+    cells, leaves = np.empty((2, 2 * n_features), np.int32), np.empty(n_features)
+    for row in range(len(rows)):
+        for feature in range(n_features):
+            _put(cells[0], feature, rows[row, feature], n_numbers)
+            _put(cells[1], feature, typical[feature], n_numbers)
+        for side in range(2):
+            own, other, sums = cells[side], cells[1 - side], margins[side, row]
+            for feature in range(n_features):
+                leaves[feature] = np.nan
+            for root in roots:
+                at = root
+                while nodes[at].left != at:
+                    node = nodes[at]
+                    swapped, aside = node.cell >> 1, _child(node, other[node.cell], flags)
+                    at = _child(node, own[node.cell], flags)
+                    if aside != at and np.isnan(leaves[swapped]):
+                        while nodes[aside].left != aside:
+                            below = nodes[aside]
+                            source = side ^ (below.cell >> 1 == swapped)
+                            aside = _child(below, cells[source, below.cell], flags)
+                        leaves[swapped] = values[aside]
+                own_leaf = values[at]
+                for feature in range(n_features):
+                    sums[feature] += own_leaf if np.isnan(leaves[feature]) else leaves[feature]
+                    leaves[feature] = np.nan

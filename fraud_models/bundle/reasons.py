@@ -21,30 +21,54 @@ from fraud_models.data.features.transform import as_column
 N_REASONS = 3
 REASON_COLUMNS = [f"{what}_{rank}" for rank in range(1, N_REASONS + 1) for what in ("reason", "value")]
 _NOISE = 1e-4  # in log-odds; float32 arithmetic alone moves them by less
+_ROWS_AT_ONCE = 4096
 
 Margins = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Swapped = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def contributions(
-    margins: Margins, numbers: np.ndarray, categories: np.ndarray, typical: np.ndarray
+    margins: Margins, swapped: Swapped, numbers: np.ndarray, categories: np.ndarray, typical: np.ndarray
 ) -> np.ndarray:
     """[rows, features]. `typical` is one transformed row, its numbers first."""
+    own, usual = margins(numbers, categories), margins(*_apart(typical[None], numbers.shape[1]))
+    lost, gained = swapped(numbers, categories, typical)
+    differs = _differs(feature_matrix(numbers, categories), typical)
+    return np.where(differs, (own[:, None] - lost + gained - usual) / 2, 0).astype(np.float64)
+
+
+def swapped_margins(
+    margins: Margins, numbers: np.ndarray, categories: np.ndarray, typical: np.ndarray
+) -> np.ndarray:
+    """[2, rows, features]: the margin of the row with that feature's typical value, and of the typical row with the
+    row's value. Where the two values are the same, it may be anything.
+    """
     rows, n_numbers = feature_matrix(numbers, categories), numbers.shape[1]
 
-    def margins_of(matrix: np.ndarray) -> np.ndarray:
-        return margins(matrix[:, :n_numbers], matrix[:, n_numbers:].astype(np.int32))
+    def altered(table: np.ndarray, row: np.ndarray, feature: np.ndarray, value: np.ndarray) -> np.ndarray:
+        parts = []
+        for part in (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(row), _ROWS_AT_ONCE)):
+            matrix = table[row[part]]
+            matrix[np.arange(len(matrix)), feature[part]] = value[part]
+            parts.append(margins(*_apart(matrix, n_numbers)))
+        return np.concatenate(parts) if parts else np.empty(0, np.float32)
 
-    own, usual = margins_of(rows), margins_of(typical[None])
-    credit = np.zeros(rows.shape)
-    for feature, column in enumerate(rows.T):
-        differs = ~np.isclose(column, typical[feature], rtol=0, atol=0, equal_nan=True)
-        lost = rows[differs]
-        lost[:, feature] = typical[feature]
-        values, index = np.unique(column[differs], return_inverse=True)
-        gained = np.tile(typical, (len(values), 1))
-        gained[:, feature] = values
-        credit[differs, feature] = (own[differs] - margins_of(lost) + margins_of(gained)[index] - usual) / 2
-    return credit
+    row, feature = np.nonzero(_differs(rows, typical))
+    value = rows[row, feature]
+    _, first, index = np.unique(feature << 32 | value.view(np.uint32), return_index=True, return_inverse=True)
+    lost = altered(rows, row, feature, typical[feature])
+    gained = altered(typical[None], np.zeros_like(first), feature[first], value[first])[index]
+    found = np.zeros((2, *rows.shape), lost.dtype)
+    found[:, row, feature] = lost, gained
+    return found
+
+
+def _differs(rows: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    return (rows != typical) & ~(np.isnan(rows) & np.isnan(typical))
+
+
+def _apart(rows: np.ndarray, n_numbers: int) -> tuple[np.ndarray, np.ndarray]:
+    return rows[:, :n_numbers], rows[:, n_numbers:].astype(np.int32)
 
 
 def top_features(credit: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ A runtime only ever gets one thread, and `Model` spreads rows over its own. Ligh
 a global, so calls that asked for different counts could not safely overlap.
 """
 
+import copy
 import ctypes
 import os
 import threading
@@ -12,14 +13,18 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import PurePath
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
+from fraud_models.bundle.reasons import contributions, swapped_margins
 from fraud_models.compiling import HAS_NUMBA
 from fraud_models.data.batch import feature_matrix, fill_missing
 from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.errors import InputError
+
+if TYPE_CHECKING:
+    from fraud_models.bundle.forest import Forest
 
 _ROWS_PER_TASK = 2048
 
@@ -103,16 +108,21 @@ class NetworkScorer:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _trees(content: bytes) -> Scorer:
-    """Both give the same margins. Numba loads its cached loops sooner than LightGBM imports scikit-learn."""
+def _scorer(file: str, content: bytes, transform: FeatureTransform) -> Scorer:
+    if PurePath(file).suffix == ".onnx":
+        return NetworkScorer(content)
     if not HAS_NUMBA:
         return TreeScorer(content)
+    # It gives the same margins, and Numba loads its cached loops sooner than LightGBM imports scikit-learn.
     from fraud_models.bundle.forest import Forest
 
-    return Forest(content)
+    return Forest(content, len(transform.numerical), len(transform.categorical))
 
 
-_SCORERS: dict[str, Callable[[bytes], Scorer]] = {".txt": _trees, ".onnx": NetworkScorer}
+def _as_forest(member: Mapping[str, Any], scorer: Scorer) -> "Forest | None":
+    """The scorer, if it is compiled trees that take the transformed rows as they are."""
+    is_forest = not isinstance(scorer, NetworkScorer | TreeScorer)
+    return cast("Forest", scorer) if is_forest and not member["missing_as_zero"] else None
 
 
 class Model:
@@ -127,11 +137,32 @@ class Model:
     ) -> None:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, got {threads}.")
-        self._members = [(m, _SCORERS[PurePath(m["file"]).suffix](files[m["file"]])) for m in members]
+        self._curves = transform.curves
+        self._members = [(m, _scorer(m["file"], files[m["file"]], transform)) for m in members]
         self._threads, self._zeros = threads or os.cpu_count() or 1, transform.zero_scores()
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         return self._on_threads(self._margins, numbers, categories) if len(numbers) else np.empty(0)
+
+    def before_curves(self) -> "Model | None":
+        """The same model for what `FeatureTransform.read` gives, if it is one set of compiled trees."""
+        (member, scorer), *others = self._members
+        if others or member["weight"] != 1 or not (forest := _as_forest(member, scorer)):
+            return None
+        model = copy.copy(self)
+        model._members = [(member, forest.before(self._curves))]
+        return model
+
+    def margin(self, row: np.ndarray) -> np.ndarray:
+        """Of one row from `FeatureTransform.read_row`, with no dimension, for a model that `before_curves` gave."""
+        return np.array(cast("Forest", self._members[0][1]).margin(row), np.float32)
+
+    def contributions(self, numbers: np.ndarray, categories: np.ndarray, typical: np.ndarray) -> np.ndarray:
+        """[B, M + L]: each feature's credit, as `reasons` defines it."""
+        if not len(numbers):
+            return np.empty((0, len(typical)))
+        credit = partial(contributions, self._margins, self._swapped_margins, typical=typical)
+        return self._on_threads(credit, numbers, categories)
 
     def embeddings(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         """[B, D], from the first Transformer, or else the first other network."""
@@ -160,10 +191,27 @@ class Model:
         return fill_missing(numbers, self._zeros) if member["missing_as_zero"] else numbers
 
     def _margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        return self._sum(lambda member, scorer: self._own_margins(member, scorer, numbers, categories))
+
+    def _own_margins(
+        self, member: Mapping[str, Any], scorer: Scorer, numbers: np.ndarray, categories: np.ndarray
+    ) -> np.ndarray:
+        return scorer.margins(self._given(member, numbers), categories)
+
+    def _swapped_margins(
+        self, numbers: np.ndarray, categories: np.ndarray, typical: np.ndarray
+    ) -> np.ndarray:
+        def of(member: Mapping[str, Any], scorer: Scorer) -> np.ndarray:
+            if forest := _as_forest(member, scorer):
+                return forest.swapped_margins(numbers, categories, typical)
+            return swapped_margins(partial(self._own_margins, member, scorer), numbers, categories, typical)
+
+        return self._sum(of)
+
+    def _sum(self, of: Callable[[Mapping[str, Any], Scorer], np.ndarray]) -> np.ndarray:
         total = None
         for member, scorer in self._members:
-            margins = scorer.margins(self._given(member, numbers), categories)
-            margins = margins if member["weight"] == 1 else member["weight"] * margins
+            margins = of(member, scorer) if member["weight"] == 1 else member["weight"] * of(member, scorer)
             total = margins if total is None else np.add(total, margins, dtype=np.float64)
         assert total is not None
         # Rounded as the scores saved in training are, on which calibration and thresholds were fitted.

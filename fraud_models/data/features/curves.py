@@ -20,9 +20,12 @@ _VALUES_AT_ONCE = 16_384  # so that the intermediate arrays stay in the processo
 
 def float_ordinals(values: np.ndarray) -> np.ndarray:
     """int32s in the order of the float32 values. NaN lies beyond either end."""
-    bits = (values + np.float32(0)).view(np.int32)  # the sum turns -0.0 into 0.0
-    bits ^= (bits >> 31) & 0x7FFFFFFF
-    return bits
+    return _flipped((values + np.float32(0)).view(np.int32))  # the sum turns -0.0 into 0.0
+
+
+def _flipped(bits: np.ndarray) -> np.ndarray:
+    """A float32's bits as its ordinal, or the reverse."""
+    return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
 @dataclass(frozen=True)
@@ -101,10 +104,28 @@ class Curves:
             for i, curve in enumerate(self._curves):
                 values[:, i] = curve(values[:, i])
         else:
-            inside = np.minimum(np.maximum(values, self._lowest), self._highest)
-            piece = self._keys.searchsorted(float_ordinals(inside) + self._offsets, "right") - 1
-            values[:] = self._pieces.at(piece, inside)
+            values[:] = self._heights(slice(None), values)
         return values
+
+    def last_at_most(self, columns: np.ndarray, heights: np.ndarray) -> np.ndarray:
+        """For each rising curve and height, the largest value that is not taken above it. Both are `float_ordinals`.
+
+        Where there is none, it is the ordinal below that of -inf.
+        """
+        _, first, index = np.unique(self._offsets[columns] + heights, return_index=True, return_inverse=True)
+        columns, heights = columns[first], heights[first]
+        lowest, highest = float_ordinals(np.array([-np.inf, np.inf], np.float32)).tolist()
+        last = np.full(len(columns), lowest - 1)
+        for power in reversed(range(32)):
+            tried = np.minimum(last + 2**power, highest).astype(np.int32)
+            found = self._heights(columns, _flipped(tried).view(np.float32)).astype(np.float32)
+            last = np.where(float_ordinals(found) <= heights, tried, last)
+        return last[index]
+
+    def _heights(self, columns: slice | np.ndarray, values: np.ndarray) -> np.ndarray:
+        inside = np.minimum(np.maximum(values, self._lowest[columns]), self._highest[columns])
+        piece = self._keys.searchsorted(float_ordinals(inside) + self._offsets[columns], "right") - 1
+        return self._pieces.at(piece, inside)
 
 
 @cache

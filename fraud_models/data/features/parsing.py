@@ -99,10 +99,10 @@ class Notation:
 
     def without_stand_ins(self, values: np.ndarray) -> np.ndarray:
         """NaN in place of the numbers that mean "missing", such as -999."""
-        return np.where(np.isin(values, self._stand_ins), np.nan, values) if self._stand_ins else values
+        return np.where(np.isin(values, self.stand_ins), np.nan, values) if self.stand_ins else values
 
     @cached_property
-    def _stand_ins(self) -> list[float]:
+    def stand_ins(self) -> list[float]:
         return [float(word) for word in self.missing if re.match(NUMBER, word)]
 
     def is_plain(self, text: str) -> bool:

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+import struct
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -155,29 +156,46 @@ class FeatureTransform:
 
     def apply(self, raw: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Numbers (float32 [B, M], NaN where missing) and category codes (int32 [B, L]), column-major."""
+        numbers, codes = self.read(raw)
+        return self.curves.overwrite(numbers), codes
+
+    def read(self, raw: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+        """What `apply` gives, but with numbers that have yet to go through the `curves`."""
         require_columns(self.names, raw.schema.names)
         plain = np.empty((len(raw), len(self.numerical)), np.float32, order="F")
-        for i, name in enumerate(self._number_names):
-            plain[:, i] = as_float32(self.raw_numbers(raw[name], name))
+        for i, number in enumerate(self.numerical):
+            plain[:, i] = as_float32(self.raw_numbers(raw[number.name], number.name))
         codes = np.empty((len(raw), len(self.categorical)), np.int32, order="F")
         for i, category in enumerate(self.categorical):
             codes[:, i] = self._codes(category, raw[category.name])
-        return self._curves.overwrite(plain), codes
+        return plain, codes
 
     def apply_row(self, row: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        """What `apply` gives for one row. Only values that need parsing go through Arrow."""
+        """What `apply` gives for one row."""
+        cells, n_numbers = self.read_row(row)[None], len(self.numerical)
+        return self.curves.overwrite(cells[:, :n_numbers]), cells[:, n_numbers:].astype(np.int32)
+
+    def read_row(self, row: Mapping[str, Any]) -> np.ndarray:
+        """What `read` gives for one row, as one float32 array. Only values that need parsing go through Arrow."""
         try:
-            plain = self.row_numbers(row, self._number_names)
-            codes = [
-                known[value]
-                if type(value := row[name]) is str and value in known
-                else self._code(feature, value)
-                for name, known, feature in self._known_in_order
-            ]
+            cells = self._numbers(row, self._number_plan)
+            for name, known, feature in self._category_plan:
+                value = row[name]
+                cells.append(
+                    known[value] if type(value) is str and value in known else self._code(feature, value)
+                )
         except KeyError:
             require_columns(self.names, row)
             raise
-        return self._curves.overwrite(as_float32(plain)[None]), np.array([codes], np.int32)
+        try:
+            return np.frombuffer(bytearray(self._pack(*cells)), np.float32)
+        except OverflowError:
+            return as_float32(np.array(cells, np.float64))
+
+    @cached_property
+    def _pack(self) -> Callable[..., bytes]:
+        """Several times as fast as np.array."""
+        return partial(struct.pack, f"={len(self.names)}f")
 
     def raw_numbers(self, column: pa.Array, name: str) -> np.ndarray:
         if name in self._worded:
@@ -194,19 +212,27 @@ class FeatureTransform:
 
     def row_numbers(self, row: Mapping[str, Any], names: Sequence[str]) -> np.ndarray:
         """Raw values as float64, NaN where missing."""
-        number, worded = self._number, self._worded
-        values = [
-            v
-            if (type(v := row[name]) is float or v is None or (type(v) is int and -_INT64 < v < _INT64))
-            and name not in worded
-            else number(v, name)
-            for name in names
+        return np.array(self._numbers(row, self._plan(names)), np.float64)
+
+    def _numbers(self, row: Mapping[str, Any], plan: list[tuple[str, bool]]) -> list[float]:
+        numbers = [
+            value
+            if (type(value := row[name]) is float or (type(value) is int and -_INT64 < value < _INT64))
+            and plain
+            else (math.nan if value is None else self._number(value, name))
+            for name, plain in plan
         ]
-        return self.notation.without_stand_ins(np.array(values, np.float64))
+        if stand_ins := self.notation.stand_ins:
+            return [math.nan if float(number) in stand_ins else number for number in numbers]
+        return numbers
+
+    def _plan(self, names: Iterable[str]) -> list[tuple[str, bool]]:
+        """Each name, and whether a number in that column stands for itself."""
+        return [(name, name not in self._worded) for name in names]
 
     @cached_property
-    def _number_names(self) -> list[str]:
-        return [feature.name for feature in self.numerical]
+    def _number_plan(self) -> list[tuple[str, bool]]:
+        return self._plan(feature.name for feature in self.numerical)
 
     def _codes(self, feature: Categorical, column: pa.Array) -> np.ndarray:
         """Parses each distinct value once."""
@@ -312,16 +338,16 @@ class FeatureTransform:
         return {}
 
     @cached_property
-    def _known_in_order(self) -> list[tuple[str, dict[str, int], Categorical]]:
+    def _category_plan(self) -> list[tuple[str, dict[str, int], Categorical]]:
         return [(feature.name, self._known(feature), feature) for feature in self.categorical]
 
     @cached_property
-    def _curves(self) -> Curves:
+    def curves(self) -> Curves:
         return Curves([feature.curve for feature in self.numerical])
 
     def zero_scores(self) -> np.ndarray:
         """What a raw zero becomes in each numerical feature: the paper's stand-in for a missing number."""
-        return self._curves.overwrite(np.zeros((1, len(self.numerical)), np.float32))[0]
+        return self.curves.overwrite(np.zeros((1, len(self.numerical)), np.float32))[0]
 
     def to_json(self) -> dict[str, Any]:
         saved = asdict(self)

@@ -1,13 +1,19 @@
 import json
 from datetime import date
 from decimal import Decimal
+from functools import partial
 from itertools import permutations
 
 import numpy as np
 import pandas as pd
 
-from fraud_models.bundle.reasons import contributions, json_value, top_features
-from tests.fraud_models.bundle.kept import ROWS
+from fraud_models import load_bundle
+from fraud_models.bundle.manifest import Contents
+from fraud_models.bundle.reasons import contributions, json_value, swapped_margins, top_features
+from fraud_models.bundle.scorers import Model
+from fraud_models.data.batch import feature_matrix
+from fraud_models.storage.location import Location
+from tests.fraud_models.bundle.kept import FOLDER, KINDS, ROWS
 
 
 def pairwise(numbers, codes):
@@ -27,8 +33,36 @@ def test_contributions_are_shapley_values_when_features_act_in_pairs():
             before = pairwise(mixed[:, :3], mixed[:, 3:])
             mixed[:, feature] = rows[:, feature]
             shapley[:, feature] += (pairwise(mixed[:, :3], mixed[:, 3:]) - before) / 24
-    found = contributions(pairwise, rows[:, :3], rows[:, 3:].astype(np.int32), typical)
+    found = contributions(
+        pairwise, partial(swapped_margins, pairwise), rows[:, :3], rows[:, 3:].astype(np.int32), typical
+    )
     np.testing.assert_allclose(found, shapley, atol=1e-5)
+
+
+def test_a_blends_credits_follow_the_definition():
+    parts = [Contents.read(Location(FOLDER / kind)) for kind in KINDS]
+    members = [
+        {"file": "model.txt", "weight": 0.3, "missing_as_zero": False},
+        {"file": "model.onnx", "weight": 0.7, "missing_as_zero": True},
+    ]
+    transform = load_bundle(FOLDER / "trees").transform
+    model = Model(members, parts[0].files | parts[1].files, transform)
+    numbers, codes = transform.apply(ROWS.combine_chunks().to_batches()[0])
+    assert np.isnan(numbers).any()
+    # To the network, a missing number is then the typical one.
+    typical = np.append(transform.zero_scores(), codes[0]).astype(np.float32)
+
+    def margins(rows):
+        return model.margins(rows[:, : numbers.shape[1]], rows[:, numbers.shape[1] :].astype(np.int32))
+
+    swap = np.eye(len(typical), dtype=bool)
+    for row, found in zip(
+        feature_matrix(numbers, codes), model.contributions(numbers, codes, typical), strict=True
+    ):
+        lost, gained = margins(np.where(swap, typical, row)), margins(np.where(swap, row, typical))
+        np.testing.assert_allclose(
+            found, (margins(row[None]) - lost + gained - margins(typical[None])) / 2, atol=1e-5
+        )
 
 
 def test_only_features_that_raised_the_score_are_reasons():

@@ -9,7 +9,13 @@ import pytest
 from fraud_models.data.features import curves
 from fraud_models.data.features.fit import fit_quantiles
 from fraud_models.data.features.parsing import Notation
-from fraud_models.data.features.transform import Categorical, FeatureTransform, Numerical, as_float32
+from fraud_models.data.features.transform import (
+    Categorical,
+    FeatureTransform,
+    Numerical,
+    as_column,
+    as_float32,
+)
 
 DRAWS = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -93,3 +99,28 @@ def test_names_that_are_looked_up_get_the_codes_of_those_that_are_parsed(missing
         assert [transform.apply_row({"c": value})[1].item() for value in column.to_pylist()[::7]] == expected[
             ::7
         ]
+
+
+def test_a_row_reads_numbers_as_a_table_does():
+    numerical = [Numerical(name, name, [0.0, 1.0], [-1.0, 1.0]) for name in ("x", "flag")]
+    transform = FeatureTransform(numerical, [], Notation(("-999",)), worded_flags=("flag",))
+    values = [
+        0.1,
+        1,
+        7,
+        True,
+        -999,
+        -999.0,
+        "-999",
+        "1",
+        None,
+        np.nan,
+        np.float32(0.1),
+        1e300,
+        2**53 + 1,
+        10**400,
+    ]
+    for value in values:
+        row = {"x": value, "flag": value}
+        expected, _ = transform.read(pa.record_batch({name: as_column([value]) for name in row}))
+        np.testing.assert_array_equal(transform.read_row(row), expected[0], strict=True)
