@@ -11,6 +11,7 @@ import shutil
 import time
 from contextlib import redirect_stdout
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,11 @@ import pyarrow as pa
 from benchmarks.in_process import InProcess
 from benchmarks.workspace import ROLES, configure
 from fraud_models import InputError, load_bundle
-from fraud_models.bundle.bundle import Bundle
 from fraud_models.config.schema import Resources
 from fraud_models.evaluation.metrics.bootstrap import paired_bootstrap
 from fraud_models.lifecycle.refit import Candidate
 from fraud_models.simulator.traffic import Traffic, simulate
+from fraud_models.storage.location import Location
 
 GIVEN_SHARE = 0.8
 DECISIONS = {"review_budget": 0.01, "block_precision": 0.8}
@@ -49,14 +50,17 @@ def load(name: str) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
             "label_delay": "1d",
         }
     elif name == "bitcoin":
-        rows = public("bitcoin_otc").drop(columns="rating")
-        data = {"label": "distrust", "time": "time", "categorical": ["rater", "ratee"], "label_delay": "1d"}
+        rows = public("bitcoin_otc").drop(columns="rating").astype({"rater": str, "ratee": str})
+        data = {"label": "distrust", "time": "time", "label_delay": "1d"}
+        data |= dict.fromkeys(["history", "counterparties"], ("rater", "ratee"))  # as `init` finds them
     elif name == "handbook":
         rows = public("handbook").drop(columns="TERMINAL_ID")
         data = {"label": "TX_FRAUD", "id": "TRANSACTION_ID", "time": "TX_DATETIME", "entity": "CUSTOMER_ID"}
         data["label_delay"] = "7d"
     else:
-        traffic = Traffic(200_000, 20, fraud_rate=0.02, cg_rate=0.1, drift=4 * (name == "drifting"))
+        traffic = Traffic(
+            200_000, 20, n_days=150, fraud_rate=0.02, cg_rate=0.1, drift=4 * (name == "drifting")
+        )
         rows = (
             pa.Table.from_batches(simulate(traffic)).to_pandas().drop(columns=["customer", "incumbent_score"])
         )
@@ -77,9 +81,11 @@ def measure(name: str, spark: Any, folder: Path, n_days: int, overrides: list[st
     pipeline.spark = spark
     with redirect_stdout(None):
         pipeline.run()
-    shipped, later = load_bundle(folder / "run/model"), rows[days >= first]
+    opened = partial(load_bundle, history=rows if "history" in data else None)
+    Candidate.of(pipeline.plan()).tested_bundle.write(Location(folder / "tested"))
+    shipped, later = opened(folder / "run/model"), rows[days >= first]
     alone = shipped.decide(later)
-    tested = Bundle(Candidate.of(pipeline.plan()).tested_bundle).decide(later)
+    tested = opened(folder / "tested").decide(later)
     print(f"\n{name}: {shipped.name}, on the {len(later):,} rows from {first}", flush=True)
     compare(truth, {"tested": tested, "refitted": alone})
 
@@ -92,7 +98,7 @@ def measure(name: str, spark: Any, folder: Path, n_days: int, overrides: list[st
         except InputError as error:
             held += 1
             print(f"  {day} was held back: {error}", flush=True)
-        updated.append(load_bundle(folder / "run/model").decide(rows[days == day]))
+        updated.append(opened(folder / "run/model").decide(rows[days == day]))
     if updated:
         seconds, both = (time.perf_counter() - started) / len(updated), pd.concat(updated)
         print(f"  {len(updated)} updates of {seconds:.0f} s each, {held} held back")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 
@@ -21,3 +21,11 @@ def drop(x: Tensor, rate: float) -> tuple[Tensor, float]:
     # torch converts bytes to floats eight times faster than it converts booleans.
     keep = torch.from_numpy((noise >= threshold).view(np.uint8))
     return x * keep.view(x.shape).to(x.dtype), 256 / (256 - threshold)
+
+
+class Dropout(nn.Dropout):
+    """For a library's network, in place of torch's layer."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        kept, scale = drop(x, self.p if self.training else 0.0)
+        return kept if scale == 1 else kept.mul_(scale)

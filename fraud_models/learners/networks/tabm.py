@@ -6,6 +6,7 @@ import tabm
 from torch import Tensor
 
 from fraud_models.learners.networks.architecture import Architecture
+from fraud_models.learners.networks.dropout import Dropout
 from fraud_models.learners.networks.encoder import Encoder
 
 
@@ -22,6 +23,8 @@ class TabM(Encoder):
             dropout=architecture.ffn_dropout,
             arch_type="tabm-mini",
         )
+        for block in self.ensemble.backbone.blocks:
+            block[-1] = Dropout(architecture.ffn_dropout)
 
     @property
     def block_elements(self) -> int:
