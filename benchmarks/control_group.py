@@ -8,10 +8,12 @@ The Handbook needs TABFRAUD_PUBLIC_DATA.
 
 import argparse
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from pyspark.sql import SparkSession
 
 from benchmarks.cells import CG_RATE, EXAMPLES
 from benchmarks.in_process import InProcess
@@ -28,6 +30,25 @@ from spark_jobs.session import spark_session
 N_FITS = 10
 
 
+@dataclass(frozen=True)
+class Measured:
+    cost: float
+    predicted_cost: float
+    cost_range: tuple[float, float]
+    error: float  # the SD of a difference in AP
+    predicted_error: float
+    error_of_one: float
+    next_aps: list[float]
+
+    def __str__(self) -> str:
+        low, high = self.cost_range
+        return (
+            f"cost {self.cost:,.0f} (predicted {self.predicted_cost:,.0f}, {low:,.0f} to {high:,.0f}); SD of the "
+            f"difference {self.error:.4f} (predicted {self.predicted_error:.4f}), of one AP {self.error_of_one:.4f}; "
+            f"next model {np.mean(self.next_aps):.3f} ± {np.std(self.next_aps, ddof=1):.3f}"
+        )
+
+
 def load(name: str) -> tuple[pa.Table, dict]:
     if name == "simulated":
         rows = pa.Table.from_batches(simulate(Traffic(300_000, 15, cg_rate=CG_RATE)))
@@ -38,7 +59,21 @@ def load(name: str) -> tuple[pa.Table, dict]:
     return rows, ROLES | roles | {"exclude": [*data.exclude, data.entity]}
 
 
-def measure(name: str, winner: Candidate, truth_of: dict, n_draws: int) -> None:
+def prepare(name: str, folder: Path, spark: SparkSession) -> tuple[InProcess, dict]:
+    """A finished run on the table, and each id's true label."""
+    rows, roles = load(name)
+    if not (file := folder / "run.yaml").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        quick = {"models": ["lgbm-cg", "lgbm-imputed"], "seeds": 1, "search": {"trials": 16}}
+        configure(folder, rows.drop_columns(TRUTH), roles, resources={"cpus": 1}, **quick)
+    (pipeline := InProcess.open(str(file), [])).spark = spark
+    with redirect_stdout(None):
+        pipeline.run()
+    return pipeline, dict(zip(rows[roles["id"]].to_pylist(), rows[TRUTH].to_pylist(), strict=True))
+
+
+def measure(pipeline: InProcess, truth_of: dict, n_draws: int, n_fits: int) -> dict[str, Measured]:
+    winner = Candidate.of(pipeline.plan(), "lgbm-imputed")
     outlook = Outlook.of(winner)
     later = outlook.later
     truth = tuple(
@@ -50,23 +85,23 @@ def measure(name: str, winner: Candidate, truth_of: dict, n_draws: int) -> None:
     designs = {"uniform": uniform} | {
         f"planned, {s:.0%}": outlook.planned(s * CG_RATE, None) for s in (1, 0.5)
     }
-    print(
-        f"\n{name}: {later.blocked.sum():,} blocked test rows, {truth[1][later.blocked].sum():,} of them fraud"
-    )
+    measured = {}
     for title, design in designs.items():
         chance, aps = design.chances(later), []
         for _ in range(n_draws):
             kept = rng.random(len(chance)) < chance
             aps.append([average_precision(truth[1][kept], each[kept], 1 / chance[kept]) for each in scores])
         ours, theirs = np.transpose(aps)
-        cost = (chance * truth[1] * later.amount)[later.blocked].sum()
-        fits = [outlook.next_ap(design, draw, truth) for draw in range(N_FITS)]
-        print(
-            f"  {title:<14}cost {cost:,.0f} (predicted {outlook.cost(design):,.0f}); SD of the difference "
-            f"{np.std(ours - theirs):.4f} (predicted {np.sqrt(variances @ (1 / chance - 1)):.4f}), of one AP "
-            f"{np.std(ours):.4f}; next model {np.mean(fits):.3f} ± {np.std(fits, ddof=1):.3f}",
-            flush=True,
+        measured[title] = Measured(
+            cost=(chance * truth[1] * later.amount)[later.blocked].sum(),
+            predicted_cost=outlook.cost(chance),
+            cost_range=outlook.cost_range(chance),
+            error=np.std(ours - theirs),
+            predicted_error=np.sqrt(variances @ (1 / chance - 1)),
+            error_of_one=np.std(ours),
+            next_aps=[outlook.next_ap(design, draw, truth) for draw in range(n_fits)],
         )
+    return measured
 
 
 def main() -> None:
@@ -79,17 +114,11 @@ def main() -> None:
     options = parser.parse_args()
     with spark_session(Resources(cpus=1)) as spark:
         for name in options.tables:
-            (rows, roles), folder = load(name), options.folder.resolve() / name
-            if not (file := folder / "run.yaml").exists():
-                folder.mkdir(parents=True, exist_ok=True)
-                quick = {"models": ["lgbm-cg", "lgbm-imputed"], "seeds": 1, "search": {"trials": 16}}
-                configure(folder, rows.drop_columns(TRUTH), roles, resources={"cpus": 1}, **quick)
-            (pipeline := InProcess.open(str(file), [])).spark = spark
-            with redirect_stdout(None):
-                pipeline.run()
-                pipeline.explore()
-            truth = dict(zip(rows[roles["id"]].to_pylist(), rows[TRUTH].to_pylist(), strict=True))
-            measure(name, Candidate.of(pipeline.plan(), "lgbm-imputed"), truth, options.draws)
+            pipeline, truth_of = prepare(name, options.folder.resolve() / name, spark)
+            print(f"\n{name}")
+            pipeline.explore()
+            for title, measured in measure(pipeline, truth_of, options.draws, N_FITS).items():
+                print(f"  {title:<14}{measured}", flush=True)
 
 
 if __name__ == "__main__":

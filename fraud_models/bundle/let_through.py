@@ -12,8 +12,8 @@ from fraud_models.data.features.hashing import NO_HASH, Hasher
 from fraud_models.data.features.parsing import Notation
 from fraud_models.data.features.transform import require_columns
 from fraud_models.data.history.settings import meaning_of
-from fraud_models.evaluation.decisions.exploration import chances
-from fraud_models.evaluation.decisions.policy import BLOCK, at_stake
+from fraud_models.evaluation.decisions.exploration import chances, expected_losses
+from fraud_models.evaluation.decisions.policy import BLOCK
 
 LET_THROUGH_FILE = "let_through.json"
 FIELDS = {"let_through": pa.bool_(), "label_probability": pa.float64()}
@@ -58,7 +58,7 @@ class LetThrough:
             blocked = np.array(
                 [meaning_of(each, self.blocked_values, name) == 1 for each in values(name)], bool
             )
-        loss = probability * (1 if amount is None else at_stake(amount, self.usual_amount))
+        loss = expected_losses(probability, amount, self.usual_amount)
         chance, through = (
             np.where(blocked, chances(loss, self.scale, self.floor), 1),
             np.zeros(len(loss), bool),

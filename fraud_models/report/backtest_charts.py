@@ -7,6 +7,8 @@ from matplotlib.dates import ConciseDateFormatter
 
 from fraud_models.report.charts import chart, line_style
 
+_WEEK = np.timedelta64(7, "D")
+
 
 def daily_curves(strategies: list[dict[str, Any]], metric: str, title: str) -> str:
     """Each strategy's days faintly, and the mean of its last seven."""
@@ -18,7 +20,7 @@ def daily_curves(strategies: list[dict[str, Any]], metric: str, title: str) -> s
                 np.array([day["date"] for day in days], "datetime64[D]"),
                 np.array([d[metric] for d in days]),
             )
-            week = [values[(dates > day - 7) & (dates <= day)].mean() for day in dates]
+            week = [values[(dates > day - _WEEK) & (dates <= day)].mean() for day in dates]
             axes.plot(dates, values, ".", markersize=2, alpha=0.4, color=line_style(index)["color"])
             axes.plot(dates, week, linewidth=1.3, label=strategy["name"], **line_style(index))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))

@@ -5,7 +5,14 @@ For a given cost, a weighted mean is most precise if a row is drawn in proportio
 
 import numpy as np
 
+from fraud_models.evaluation.decisions.policy import at_stake
+
 CEILING = 0.5  # or a thief could be sure of getting small payments through
+
+
+def expected_losses(probability: np.ndarray, amount: np.ndarray | None, usual_amount: float) -> np.ndarray:
+    """With no amounts, every fraud costs 1."""
+    return probability if amount is None else probability * at_stake(amount, usual_amount)
 
 
 def chances(expected_loss: np.ndarray, scale: float, floor: float) -> np.ndarray:

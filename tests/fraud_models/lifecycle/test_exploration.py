@@ -1,6 +1,8 @@
 """Planning a Control Group, applying the plan, and training again on what it logged."""
 
+import html
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks.control_group import measure, prepare
 from benchmarks.in_process import InProcess
 from fraud_models import InputError, load_bundle
 from fraud_models.config.load import load_config
+from fraud_models.lifecycle.exploration import Design, Outlook
 from fraud_models.lifecycle.plan import Plan
+from fraud_models.lifecycle.refit import Candidate
 from fraud_models.report.exploration import gather_exploration
 from tests.daily_support import day, pipeline
 from tests.daily_support import traffic as daily_traffic
@@ -46,6 +51,77 @@ def test_the_plan_costs_what_todays_group_does_and_keeps_to_another_budget(copie
     assert planned("explore.budget=100")["cost_a_week"] == pytest.approx(100, rel=0.002)
     with pytest.raises(InputError, match="below the floor"):
         planned("explore.share=0.1", "explore.floor=0.2")
+
+
+def test_a_budget_that_is_too_small_names_one_that_works_and_one_too_large_is_not_spent(copied):
+    with pytest.raises(InputError, match=r"explore.budget of \S+ or more\.$") as refusal:
+        copied("explore.budget=0.0001").explore()
+    least = re.search(r"budget of (\S+)", str(refusal.value))[1]
+    plan = copied(f"explore.budget={least}").explore()["plan"]
+    assert plan["cost_a_week"] == pytest.approx(float(least), rel=0.002)
+    copied(f"decisions.let_through={{scale: {plan['scale']}, floor: {plan['floor']}}}")
+
+    assert copied("explore.budget=1e9").explore()["plan"]["share"] == 0.5
+    assert "budget unspent" in Path(copied().workdir.uri, "exploration.html").read_text()
+
+
+def test_the_range_holds_the_real_cost_and_the_lots_vary_as_stated(finished, traffic):
+    outlook, rows = Outlook.of(Candidate.of(finished)), traffic.to_pandas().set_index("txn")
+    rows = rows.loc[outlook.later.stored["id"].to_pylist()]
+    lost = (rows.amount * rows.true_fraud * rows.was_blocked).to_numpy()
+    for design in (Design(0, 0.05), outlook.planned(0.05, None)):
+        chance, rng = design.chances(outlook.later), np.random.default_rng(0)
+        low, high = outlook.cost_range(chance)
+        assert high / 3 < low < chance @ lost < high
+        drawn = rng.poisson(chance[lost > 0], (5000, np.sum(lost > 0))) @ lost[lost > 0]
+        assert np.sqrt(outlook.cost_variance(chance)) == pytest.approx(drawn.std(), rel=0.25)
+
+
+def test_amounts_may_be_missing_or_negative_but_some_must_be_at_stake(spark, traffic, tmp_path):
+    def explore(name, amount):
+        (folder := tmp_path / name).mkdir()
+        rows.assign(value=amount).to_parquet(folder / "traffic.parquet")
+        configure(
+            folder,
+            ROLES | {"amount": "value"},
+            models=["lgbm-cg"],
+            seeds=1,
+            search={"trials": 1},
+            refit=False,
+        )
+        (pipeline := InProcess.open(str(folder / "run.yaml"), [])).spark = spark
+        pipeline.run()
+        return pipeline.explore()["plan"]
+
+    rows = traffic.drop_columns("true_fraud").to_pandas()
+    low, high = explore("some", rows.amount * np.resize([1, 1, 1, -1, 0, np.nan], len(rows)))["cost_range"]
+    assert 0 < low < high < np.inf
+    with pytest.raises(InputError, match="no positive amount"):
+        explore("none", -rows.amount)
+
+
+@pytest.mark.parametrize("table", ["simulated", "handbook"])
+def test_where_half_the_budget_fails_on_a_benchmark_table_the_page_and_the_terminal_say_so(
+    table, spark, tmp_path, capsys, request
+):
+    if table == "handbook":
+        request.getfixturevalue("public_data")
+    pipeline, truth_of = prepare(table, tmp_path, spark)
+    pipeline.explore()
+    terminal, page = capsys.readouterr().out, (tmp_path / "run/exploration.html").read_text()
+    real = measure(pipeline, truth_of, n_draws=200, n_fits=0)
+    for each in real.values():
+        assert each.cost_range[0] < each.cost < each.cost_range[1]
+    # Within a tenth, 200 draws cannot tell two errors apart.
+    ratio = real["planned, 50%"].error / real["uniform"].error
+    fair = (
+        ["is not enough"] * bool(ratio > 0.9)
+        + ["may be just enough"] * bool(ratio < 1.1)
+        + ["is enough"] * bool(ratio < 1)
+    )
+    (said,) = re.findall(r"^Half of today's cost .*", terminal, re.MULTILINE)
+    assert said.removeprefix("Half of today's cost ").startswith(tuple(fair))
+    assert said in html.unescape(page)
 
 
 def test_lots_are_drawn_at_their_chances_alike_for_a_row_and_a_table_and_by_a_secret(copied, traffic):
