@@ -50,4 +50,6 @@ bench: demo
 	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.against_release
+	$(BIN)/python -m benchmarks.against_autogluon
 	$(BIN)/python -m benchmarks.scale

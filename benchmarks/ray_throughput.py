@@ -51,7 +51,7 @@ def main() -> None:
     settings = {
         "models": ["ft-small-ssl", "ft-small-dml"],
         "seeds": 1,
-        "resources": {"cpus": 1, "gpu": False},
+        "resources": {"cpus": 1, "workers": 1, "gpu": False},
     }
     with tempfile.TemporaryDirectory() as folder:
         file = configure(Path(folder), simulated(Traffic(1_000_000, 20, seed=7)), **settings)

@@ -187,8 +187,8 @@ def _add_stage(name: str, description: str) -> None:
 
 _add_stage("prepare", "Build the cg, no_cg and unlabelled Delta tables with Spark.")
 _add_stage("tune", "Search LightGBM's settings with Ray Tune.")
-_add_stage("pretrain", "Pre-train the networks' encoders with Ray Train.")
-_add_stage("finetune", "Train the networks with Ray Train.")
+_add_stage("pretrain", "Pre-train the networks' encoders.")
+_add_stage("finetune", "Train the networks.")
 
 
 @command

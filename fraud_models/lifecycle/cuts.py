@@ -15,15 +15,13 @@ _OF_TRAINING = {
     *("time_budget", "models", "blend", "monotone", "refit", "seeds"),
     *("search", "pretrain", "finetune", "networks"),
 }
-_SAID = {
-    "search.trials": "searched LightGBM's settings in {:,} trials",
-    "search.max_trees": "grew at most {:,} trees",
-    "pretrain.max_epochs": "pre-trained for at most {} epochs",
-    "finetune.max_epochs": "trained networks for at most {} epochs",
-    "seeds": "trained each model with {} seeds",
-    "refit": "did not train the winner again on all rows",
+_SAID = {  # of one, and of several
+    "search.trials": ("did not tune LightGBM", "tuned LightGBM in {:,} trials"),
+    "search.max_trees": ("grew one tree", "grew at most {:,} trees"),
+    "pretrain.max_epochs": ("pre-trained for one epoch", "pre-trained for at most {} epochs"),
+    "finetune.max_epochs": ("trained networks for one epoch", "trained networks for at most {} epochs"),
+    "seeds": ("trained each model with one seed", "trained each model with {} seeds"),
 }
-_SAID_OF_ONE = {"search.trials": "did not tune LightGBM", "seeds": "trained each model with one seed"}
 
 
 @dataclass(frozen=True)
@@ -51,13 +49,9 @@ class Cuts:
         """For the report."""
         kept = self.applied_to(whole).model_names(has_cg=has_cg)
         left_out = [name for name in whole.model_names(has_cg=has_cg) if name not in kept]
-        said = [f"left out {_listed(left_out)}"] * bool(left_out) + [
-            (_SAID_OF_ONE if value == 1 and key in _SAID_OF_ONE else _SAID)[key]
-            .format(value)
-            .replace(" 1 epochs", " 1 epoch")
-            for key in _SAID
-            if (value := self.settings.get(key)) is not None
-        ]
+        said = [f"left out {_listed(left_out)}"] if left_out else []
+        said += [words[n > 1].format(n) for key, words in _SAID.items() if (n := self.settings.get(key))]
+        said += ["did not train the winner again on all rows"] * ("refit" in self.settings)
         options = {"time_budget": None} | self.settings
         return {
             "cut": f"To keep to time_budget, this run {_listed(said, '; ')}."
@@ -80,8 +74,5 @@ def _changed(section: Any, path: list[str], value: Any) -> Any:
 
 
 def _listed(words: list[str], between: str = ", ") -> str:
-    return (
-        f"{between.join(words[:-1])}{between * (len(words) > 2) or ' '}and {words[-1]}"
-        if words[1:]
-        else words[0]
-    )
+    *others, last = words
+    return between.join([*others, f"and {last}"]) if others[1:] else " and ".join(words)

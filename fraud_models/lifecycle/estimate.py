@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from fraud_models.config.schema import Config
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.rows import Rows, count
+from fraud_models.data.tables.shuffle import count_thinned, genuine_share
 from fraud_models.data.tables.tables import SPLITS, Tables
 from fraud_models.learners.networks.learners import MAX_VALID_ROWS, Finetuning, NetworkWork
 from fraud_models.learners.soft_labels.rows import MAX_CELLS, Imputing
 from fraud_models.learners.trees.learner import Boosting, Search
 from fraud_models.learners.trees.search import SearchRun
+from fraud_models.learners.trees.space import WHOLE_ROWS
 from fraud_models.learners.work import Learner, Work
 from fraud_models.lifecycle.plan import Kind, Plan
 from fraud_models.lifecycle.speeds import Pace, Speeds, network_kind
@@ -38,6 +40,10 @@ def _speed_up(n_cores: int) -> float:
     return min(n_cores, 16) ** 0.8
 
 
+def _binned_rows(tables: Tables, rows: Rows) -> int:
+    return count_thinned(tables, rows, genuine_share(tables, rows, WHOLE_ROWS["ours"]))
+
+
 def least_seconds(config: Config, inputs: Inputs | None, pace: Pace) -> float:
     """Of a run with one small model. With `inputs`, the tables have yet to be built from them."""
     seconds = 2 * _STARTS["lightgbm"] + _STARTS["report"] + 3
@@ -61,7 +67,7 @@ class Estimator:
 
     def tree_seconds(self, tables: Tables, rows: Rows) -> float:
         """One core's, for one tree, before any has been timed."""
-        return self.pace.slowness * _TREE_A_CELL * count(tables, rows) * len(tables.columns)
+        return self.pace.slowness * _TREE_A_CELL * _binned_rows(tables, rows) * len(tables.columns)
 
     def core_seconds(self, work: Work, tables: Tables) -> float:
         """A network is taken to run all its epochs. Work of an unknown kind counts as a LightGBM fit."""
@@ -72,7 +78,11 @@ class Estimator:
         n_rows, measured = count(tables, work.train), self.speeds.get(work.train.name)
         a_fit = measured * n_rows if measured else USUAL_TREES * self.tree_seconds(tables, work.train)
         if isinstance(work, Imputing):
-            return _TEACHERS * a_fit * min(MAX_CELLS / 2 / len(tables.columns) / n_rows, 1)
+            return (
+                _TEACHERS
+                * a_fit
+                * min(MAX_CELLS / 2 / len(tables.columns) / _binned_rows(tables, work.train), 1)
+            )
         if isinstance(work, Search | Boosting) and not measured:
             a_fit *= min((getattr(work, "search", None) or work).max_trees / USUAL_TREES, 1)
         if isinstance(work, Search):

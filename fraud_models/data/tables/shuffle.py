@@ -12,6 +12,7 @@ from fraud_models.data.batch import Batch
 from fraud_models.data.tables.rows import Rows, count, scan_file, to_batch
 from fraud_models.data.tables.tables import Tables
 
+GENUINE_PER_FRAUD = 15
 BUFFER_CELLS = 8_000_000
 
 
@@ -39,6 +40,16 @@ def rebatch(batches: Iterable[Batch], batch_size: int) -> Iterator[Batch]:
     tap = _Tap(batches)
     while parts := tap.take(batch_size):
         yield Batch.concatenate(parts)
+
+
+def genuine_share(tables: Tables, rows: Rows, at_least: int = 0) -> float:
+    """For `thinned`: about GENUINE_PER_FRAUD rows for each fraud and each row without a label, or `at_least`."""
+    n_rows = count(tables, rows)
+    return min(max(GENUINE_PER_FRAUD * (n_rows - count(tables, rows.with_label(0))), at_least) / n_rows, 1)
+
+
+def count_thinned(tables: Tables, rows: Rows, share: float) -> int:
+    return count(tables, rows) - round((1 - share) * count(tables, rows.with_label(0)))
 
 
 def thinned(batches: Iterable[Batch], share: float, seed: Sequence[int]) -> Iterator[Batch]:

@@ -6,7 +6,8 @@ from typing import Any
 from fraud_models.config.models import Model, RowSet, Size
 from fraud_models.config.training import Training
 from fraud_models.data.tables.populations import rows_of
-from fraud_models.data.tables.rows import Rows, count
+from fraud_models.data.tables.rows import Rows
+from fraud_models.data.tables.shuffle import count_thinned, genuine_share
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import InputError
 from fraud_models.learners.networks.architecture import Architecture, architecture
@@ -16,7 +17,6 @@ from fraud_models.learners.soft_labels.rows import Imputing, training_rows
 from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work
 
 ENCODER_FILE, MODEL_FILE = "encoder.safetensors", "model.onnx"
-GENUINE_PER_FRAUD = 15  # in an epoch of a network that trains on all traffic
 _OBJECTIVES = {"ssl": "SSL", "dml": "DML", "guided": "SSL with labels"}
 MAX_VALID_ROWS = 500_000
 SMALL_PRODUCTS = 1_000_000  # for one row: `ft-small` with 60 features, or TabM with 100
@@ -46,7 +46,7 @@ class NetworkWork(Work):
         return self.architecture.products(len(tables.transform.names)) <= SMALL_PRODUCTS
 
     def rows_an_epoch(self, tables: Tables) -> int:
-        return rows_an_epoch(tables, self.train, self.genuine_share)
+        return count_thinned(tables, self.train, self.genuine_share)
 
     def do(self, tables: Tables, n_threads: int) -> None:
         _trainer(tables, n_threads).train_all({self: self.kind}, timed=False)
@@ -80,8 +80,8 @@ class Pretraining(NetworkWork):
         else:  # it learns from labels, so those that a study drops must leave it too
             name = "labelled" if (name, model.pretraining) == ("all", "dml") else name
             train = rows_of(tables, name, task.train, subset=task.subset)
-        share = _genuine_share(tables, train) if model.pretraining == "guided" else 1.0
-        plan = _schedule(model, task, config.pretrain, model.pretraining, rows_an_epoch(tables, train, share))
+        share = genuine_share(tables, train) if model.pretraining == "guided" else 1.0
+        plan = _schedule(model, task, config.pretrain, model.pretraining, count_thinned(tables, train, share))
         paper = _follows_paper(model, task)
         resized = config.networks.transformer.model_dump(exclude_none=True)
         kind = f"ft-{model.size}-{model.pretraining}{'-paper' * paper}"
@@ -119,8 +119,8 @@ class Finetuning(NetworkWork, Learner):
     def of(cls, model: Model, task: Task) -> "Finetuning":
         assert model.size
         tables, (train, valid, imputing) = task.tables, training_rows(model, task)
-        share = _genuine_share(tables, train) if model.imputed else 1.0
-        plan = _schedule(model, task, task.config.finetune, "supervised", rows_an_epoch(tables, train, share))
+        share = genuine_share(tables, train) if model.imputed else 1.0
+        plan = _schedule(model, task, task.config.finetune, "supervised", count_thinned(tables, train, share))
         if not valid:
             plan = replace(plan, epochs=task.settings.get("best_epoch", min(UNTUNED_EPOCHS, plan.epochs)))
         shape, start = _architecture(model, task), Pretraining.of(model, task)
@@ -160,16 +160,6 @@ class Transformer(Finetuning):
 class Tabm(Finetuning):
     def recipe(self) -> dict[str, str | None]:
         return super().recipe() | {"backbone": "TabM"}
-
-
-def _genuine_share(tables: Tables, rows: Rows) -> float:
-    """An epoch has every fraud and every row without a label."""
-    n_rows = count(tables, rows)
-    return min(GENUINE_PER_FRAUD * (n_rows - count(tables, rows.with_label(0))) / n_rows, 1)
-
-
-def rows_an_epoch(tables: Tables, rows: Rows, genuine_share: float) -> int:
-    return count(tables, rows) - round((1 - genuine_share) * count(tables, rows.with_label(0)))
 
 
 def _trainer(tables: Tables, n_threads: int) -> Any:

@@ -13,7 +13,14 @@ import torch.distributed as dist
 from fraud_models.data.batch import Batch, fill_missing
 from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.data.tables.rows import Rows, batches
-from fraud_models.data.tables.shuffle import Shuffled, WithFrauds, rebatch, short_epochs, thinned
+from fraud_models.data.tables.shuffle import (
+    Shuffled,
+    WithFrauds,
+    count_thinned,
+    rebatch,
+    short_epochs,
+    thinned,
+)
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import TabfraudError
 from fraud_models.learners.networks.architecture import Architecture
@@ -28,7 +35,6 @@ from fraud_models.learners.networks.learners import (
     NetworkWork,
     Pretraining,
     Transformer,
-    rows_an_epoch,
 )
 from fraud_models.learners.networks.objectives.objective import Objective
 from fraud_models.learners.networks.objectives.registry import build_objective
@@ -202,7 +208,7 @@ class NetworkTrainer:
         if not (valid := work.valid):
             return None
         tables = self._tables
-        too_many = rows_an_epoch(tables, valid, work.genuine_share) > MAX_VALID_ROWS
+        too_many = count_thinned(tables, valid, work.genuine_share) > MAX_VALID_ROWS
         sample = Shuffled(tables, valid, seed=work.seed) if too_many else None
 
         def stream() -> Iterator[Batch]:

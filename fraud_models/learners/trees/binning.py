@@ -10,9 +10,9 @@ import numpy as np
 from fraud_models.data.batch import Batch
 from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.data.tables.rows import READ_ROWS, Rows, batches, count, read_columns
-from fraud_models.data.tables.shuffle import rebatch
+from fraud_models.data.tables.shuffle import genuine_share, rebatch, thinned
 from fraud_models.data.tables.tables import Tables
-from fraud_models.learners.trees.space import MAX_BINS, Space
+from fraud_models.learners.trees.space import MAX_BINS, WHOLE_ROWS, Space
 
 _PARAMETERS = {"feature_pre_filter": False, "verbosity": -1}  # or trials could not vary min_data_in_leaf
 ROWS_FOR_BINS = 100_000
@@ -56,11 +56,12 @@ def bin_rows(
     bins = lgb.Dataset(sample.matrix(), categorical_feature=categorical, params=parameters).construct()
 
     def dataset(rows: Rows) -> lgb.Dataset:
-        columns = read_columns(tables, rows)
+        share = genuine_share(tables, rows, WHOLE_ROWS[space])
+        (kept,) = thinned([_without_features(tables, rows)], share, [0])  # the same draws as the stream's
         return lgb.Dataset(
-            _Stream(batches(tables, rows), count(tables, rows)),
-            columns["label"].to_numpy(),
-            weight=columns["weight"].to_numpy() if rows.weighted else None,
+            _Stream(thinned(batches(tables, rows), share, [0]), len(kept)),
+            kept.label,
+            weight=kept.weight if rows.weighted or share < 1 else None,
             reference=bins,
             feature_name=_feature_names(tables.transform),
             categorical_feature=categorical,
@@ -68,6 +69,12 @@ def bin_rows(
         ).construct()
 
     return Binned(dataset(train), dataset(valid) if valid else None, space)
+
+
+def _without_features(tables: Tables, rows: Rows) -> Batch:
+    columns = read_columns(tables, rows)
+    label, weight = (columns[name].to_numpy().astype(np.float32) for name in ("label", "weight"))
+    return Batch(np.empty((len(label), 0), np.float32), np.empty((len(label), 0), np.int32), label, weight)
 
 
 def _feature_names(transform: FeatureTransform) -> list[str]:

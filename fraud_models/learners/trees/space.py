@@ -16,6 +16,9 @@ Ranges = tuple[tuple[str, tuple[float, float]], ...]  # the user's, which replac
 # Fraud often begins at a threshold far out in a tail, where 255 bins of equal shares leave a single one.
 MAX_BINS: dict[Space, int] = {"paper": 255, "ours": 1023}
 
+# Beyond so many rows, further genuine ones add more time and memory than knowledge. The paper keeps all.
+WHOLE_ROWS: dict[Space, int] = {"paper": 2**62, "ours": 1_000_000}
+
 UNTUNED: Settings = {  # for a fit that no search came before
     "space": "ours",
     "learning_rate": 0.05,

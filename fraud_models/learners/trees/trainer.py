@@ -4,6 +4,7 @@ import time
 from functools import lru_cache, partial
 from itertools import islice
 
+from fraud_models.data.tables.rows import count
 from fraud_models.data.tables.tables import Tables
 from fraud_models.learners.trees.binning import Binned, bin_rows
 from fraud_models.learners.trees.boosting import MODEL_FILE, Boosted, boost, grow
@@ -76,7 +77,8 @@ class TreeTrainer:
             members=[{"file": MODEL_FILE}],
             files={MODEL_FILE: fit.text().encode()},
             scores=work.score(self._tables, partial(fit.margins, n_threads=self._n_threads)),
-            settings=settings | {"space": data.space, "n_trees": n_rounds, "n_rows": data.train.num_data()},
+            settings=settings
+            | {"space": data.space, "n_trees": n_rounds, "n_rows": count(self._tables, work.train)},
             history=[{"round": i, **record} for i, record in enumerate(fit.history)],
         )
 

@@ -8,7 +8,9 @@ import pytest
 from sklearn.metrics import average_precision_score
 
 from fraud_models.data.batch import Batch
+from fraud_models.data.tables import shuffle
 from fraud_models.data.tables.rows import Rows, batches, count
+from fraud_models.learners.trees import space
 from fraud_models.learners.trees.binning import bin_rows
 from fraud_models.learners.trees.boosting import boost
 from fraud_models.learners.trees.learner import Search
@@ -137,3 +139,24 @@ def test_bins_laid_out_by_row_give_the_same_model(finished, monkeypatch):
     )
     assert by_row.result == pytest.approx(by_column.result, abs=1e-6)
     assert by_row.n_trees > 5
+
+
+def test_a_long_table_keeps_every_fraud_and_a_sample_of_genuine_rows_that_stands_for_all(
+    finished, monkeypatch
+):
+    monkeypatch.setitem(space.WHOLE_ROWS, "ours", 2000)
+    monkeypatch.setattr(shuffle, "GENUINE_PER_FRAUD", 2)
+    tables, rows = finished.tables, Rows("labelled", "train")
+    whole, sampled = (
+        bin_rows(tables, rows, None, n_threads=1, space=name).train for name in ("paper", "ours")
+    )
+    label, weight = sampled.get_label(), sampled.get_weight()
+    assert sampled.num_data() < whole.num_data() / 2
+    assert weight @ label == label.sum() == whole.get_label().sum()
+    assert weight.sum() == pytest.approx(whole.num_data(), rel=0.06)
+
+    # Features and labels are sampled apart, so a model of the sample shows whether they still belong together.
+    data = bin_rows(tables, rows, None, n_threads=1, space="ours")
+    fit = boost(data, {"learning_rate": 0.1, "max_depth": 4}, seed=0, n_threads=1, max_trees=60)
+    unseen = Batch.concatenate(list(batches(tables, Rows("labelled", "valid"))))
+    assert average_precision_score(unseen.label, fit.margins(unseen, n_threads=1)) > 5 * unseen.label.mean()
