@@ -7,10 +7,8 @@ from fraud_models.data.tables.tables import Tables
 from fraud_models.job import RAY_STAGES, job_parser, run_job
 from fraud_models.lifecycle.budget import Budget
 from fraud_models.lifecycle.encoders import publish_encoders
-from fraud_models.lifecycle.estimate import Estimator
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.lifecycle.refit import refit
-from fraud_models.lifecycle.speeds import Pace
 from fraud_models.progress import say
 from fraud_models.storage.location import Location
 from fraud_models.storage.lock import EVERYTHING, NETWORKS, TREES, in_turn
@@ -28,10 +26,8 @@ def main(description: str | None, stage: str | None = None) -> None:
     def job(config: Config, arguments: argparse.Namespace) -> None:
         with Trainer(config) as train:
             if not stage and arguments.until:
-                estimator = Estimator(sum(train.cores), Pace.measure())
-                Budget(
-                    config, Tables.open(config), arguments.until, train, train.time_networks, estimator
-                ).spend()
+                tables, n_cores = Tables.open(config), sum(train.cores)
+                Budget(config, tables, arguments.until, train, train.time_networks, n_cores).spend()
             plan = Plan.of_study(config, Tables.open(config)) if arguments.study else Plan.of_run(config)
             stages = [stage] if stage else arguments.stages
             if stage and not plan.pending_in(stages):

@@ -9,9 +9,10 @@ from fraud_models.progress import say
 MAX_RESTARTS = 3
 
 
-def with_restarts(name: str, attempt: Callable[[], None]) -> None:
+def with_restarts[T](name: str, attempt: Callable[[], T]) -> T:
     """An error that a restart would only repeat is raised at once."""
-    for n_left in reversed(range(MAX_RESTARTS + 1)):
+    n_left = MAX_RESTARTS
+    while True:
         try:
             return attempt()
         except Exception as error:
@@ -25,4 +26,4 @@ def with_restarts(name: str, attempt: Callable[[], None]) -> None:
                     "Finished work is kept, and the same command resumes."
                 ) from None
             say("warning", f"{name} was cut short, and goes on from its last finished step. {cause}")
-    return None
+            n_left -= 1

@@ -4,10 +4,12 @@ The pieces run side by side: as Ray tasks or, where Ray is not up, in processes 
 """
 
 import os
+import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from multiprocessing import get_context
+from contextlib import contextmanager
+from multiprocessing import get_context, parent_process
 from typing import Any, Protocol
 
 from fraud_models.data.tables.tables import Tables
@@ -15,12 +17,18 @@ from fraud_models.learners.work import Work
 from fraud_models.lifecycle.plan import Plan
 from fraud_models.progress import Meter, titled
 from ray_jobs.cluster import WORKER_ENVIRONMENT
+from ray_jobs.resources import Layout, wait_for_room
+
+_PATIENCE_SECONDS = 10  # between two looks at whether the cluster still has room
 
 
 class Workers(Protocol):
     """No process serves two libraries: torch and LightGBM each bring an OpenMP runtime, and on macOS two crash."""
 
     def submit(self, library: str, n_threads: int, function: Callable, *arguments: object) -> Future: ...
+
+    def require_room(self, n_threads: int) -> None:
+        """Fails if no machine is left for such a task, which would wait forever."""
 
     def stop(self) -> None:
         """Ends whatever runs."""
@@ -40,6 +48,9 @@ class RayWorkers:
         )
         return self._tasks[-1].future()
 
+    def require_room(self, n_threads: int) -> None:
+        wait_for_room(Layout(n_workers=1, cpus_each=n_threads, gpu=False))
+
     def stop(self) -> None:
         import ray
 
@@ -54,12 +65,36 @@ class LocalWorkers:
     def submit(self, library: str, n_threads: int, function: Callable, *arguments: object) -> Future:
         if library not in self._pools:
             os.environ.update(WORKER_ENVIRONMENT)
-            self._pools[library] = ProcessPoolExecutor(self._n_cores, get_context("spawn"))
+            self._pools[library] = ProcessPoolExecutor(self._n_cores, get_context("spawn"), _end_with_parent)
         return self._pools[library].submit(function, *arguments)
+
+    def require_room(self, n_threads: int) -> None:
+        """This machine stays."""
 
     def stop(self) -> None:
         while self._pools:
             self._pools.popitem()[1].kill_workers()
+
+
+def _end_with_parent() -> None:
+    """Or the workers of a job that was killed would hold its output open, and the command would wait for them."""
+
+    def watch() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def stopped_on_error(workers: Workers) -> Iterator[None]:
+    """So that a restart finds none at work, or broken. A task's own error is raised, with its message and status."""
+    try:
+        yield
+    except Exception as error:
+        workers.stop()
+        raise getattr(error, "cause", error) from None
 
 
 def do_work(work: Work, tables: Tables, n_threads: int, title: str) -> None:
@@ -87,10 +122,9 @@ def run_tasks(plan: Plan, works: dict[Work, str], workers: Workers, cores: list[
                 running[future] = n_threads
         if not running:
             return
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
+        finished = wait(running, _PATIENCE_SECONDS, FIRST_COMPLETED).done
+        if not finished:
+            workers.require_room(max(running.values()))
+        for future in finished:
             del running[future]
-            if error := future.exception():
-                workers.stop()
-                raise getattr(
-                    error, "cause", error
-                )  # a task's own, so that its message and exit status arrive
+            future.result()

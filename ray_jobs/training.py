@@ -1,6 +1,6 @@
 """Does the pending work of plans, each piece on its engine. Ray starts only if it is needed, and at most once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from fraud_models.config.schema import Config
@@ -13,7 +13,7 @@ from fraud_models.storage.lock import in_turn
 from ray_jobs.cluster import cluster_address, ray_cluster
 from ray_jobs.resources import nodes, worker_layout
 from ray_jobs.restarts import with_restarts
-from ray_jobs.tasks import LocalWorkers, RayWorkers, Workers, run_tasks
+from ray_jobs.tasks import LocalWorkers, RayWorkers, Workers, run_tasks, stopped_on_error
 
 
 class Trainer(ExitStack):
@@ -66,8 +66,15 @@ class Trainer(ExitStack):
 
     def time_networks(self, plan: Plan) -> Speeds:
         """In a process that can go on to train them."""
-        return self.workers.submit("torch", 1, time_networks, plan).result()
+        return self._on_workers(lambda workers: workers.submit("torch", 1, time_networks, plan).result())
 
     def _run_tasks(self, plan: Plan, works: dict[Work, str]) -> None:
         if works:
-            with_restarts("Training", lambda: run_tasks(plan, works, self.workers, self.cores))
+            self._on_workers(lambda workers: run_tasks(plan, works, workers, self.cores))
+
+    def _on_workers[T](self, use: Callable[[Workers], T]) -> T:
+        def attempt() -> T:
+            with stopped_on_error(workers := self.workers):
+                return use(workers)
+
+        return with_restarts("Training", attempt)

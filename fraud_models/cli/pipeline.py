@@ -53,7 +53,10 @@ class Pipeline:
 
     @classmethod
     def open(cls, config_file: str, overrides: Sequence[str] | None, *, study: bool = False) -> Self:
-        overrides = [*(overrides or ()), *["refit=false"] * study]  # a study ships no model
+        overrides = [
+            *(overrides or ()),
+            *["refit=false", "time_budget=null"] * study,
+        ]  # a study ships no model
         return cls(config_file, overrides, load_config(config_file, overrides), study)
 
     @property
@@ -66,7 +69,7 @@ class Pipeline:
         self.check_mlflow()
         inputs = Inputs.open(self.config) if "prepare" in stages else None
         with self.exclusive():
-            if inputs and "report" in stages and self.config.time_budget and not self.study:
+            if inputs and "report" in stages and self.config.time_budget:
                 self._run_within(self.config.time_budget.total_seconds(), inputs)
                 return {"workdir": self.workdir} | self.report(force=force)
             if inputs:
@@ -97,7 +100,7 @@ class Pipeline:
                 self.start("ray_jobs.launch", [f"--until={end}"], "ray.log")
             tables = Tables.open(config) if tables_are_current(config, inputs.versions) else None
             cuts = tables and Cuts.read(config, tables)
-        if not (tables and cuts and self.plan().finish()):
+        if not (tables and cuts and Plan.of(cuts.applied_to(config), tables).finish()):
             raise InputError(
                 "time_budget ran out before the first model was trained. Finished work is kept, so the same command "
                 "goes on from there, if the tables were built. Otherwise raise time_budget."

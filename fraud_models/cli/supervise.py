@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
@@ -61,13 +62,31 @@ def supervise(
     """Returns, or raises, only once the job and its engine have gone. The job holds the lock too."""
     if deadline and time.time() > deadline.at + deadline.slack:
         raise OutOfTimeError(module)
+    if not deadline:
+        return _supervise(module, arguments, log_file, hold, None, {})
+    with TemporaryDirectory(
+        prefix="job-", ignore_cleanup_errors=True
+    ) as scratch:  # a stopped job cannot tidy up
+        return _supervise(module, arguments, log_file, hold, deadline, {"TMPDIR": scratch})
+
+
+def _supervise(
+    module: str,
+    arguments: Sequence[str],
+    log_file: Path,
+    hold: Hold,
+    deadline: Deadline | None,
+    variables: dict[str, str],
+) -> None:
     log_file.parent.mkdir(parents=True, exist_ok=True)
     job = subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env={k: v for k, v in os.environ.items() if k not in _CALLERS_SPARK} | {SUPERVISED: hold.claim},
+        env={k: v for k, v in os.environ.items() if k not in _CALLERS_SPARK}
+        | {SUPERVISED: hold.claim}
+        | variables,
         start_new_session=True,  # Ctrl-C reaches us alone, and we stop the job in good order
         pass_fds=hold.descriptors,
         text=True,

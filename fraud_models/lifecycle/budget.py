@@ -24,17 +24,18 @@ from fraud_models.learners.soft_labels.rows import Imputing
 from fraud_models.learners.trees.learner import Boosting
 from fraud_models.learners.trees.space import UNTUNED
 from fraud_models.learners.work import Learner, Work
-from fraud_models.lifecycle.cuts import Cuts
+from fraud_models.lifecycle.cuts import Cuts, with_members
 from fraud_models.lifecycle.estimate import USUAL_TREES, Estimator
 from fraud_models.lifecycle.plan import Plan, Train
 from fraud_models.lifecycle.refit import Candidate
-from fraud_models.lifecycle.speeds import Speeds
+from fraud_models.lifecycle.speeds import Pace, Speeds
 from fraud_models.progress import stop_at
 
 Settings = dict[str, Any]
 
 _MARGIN = 1.15  # on every estimate
-_FEWEST_TREES, _HIGHEST_RATE = 20, 0.3
+_FEWER_TREES = (500, 300, 200, 120, 70, 40, 20)  # only these, so that a repeated run finds its finished work
+_HIGHEST_RATE = 0.3
 _FEWEST_TRIALS = 16  # a smaller search does no better than the untuned settings
 _FEWEST_EPOCHS, _FEWEST_EPOCHS_OF_EACH = 2, 5  # for the cheapest network alone, and for several
 _TIMING_SECONDS = 25  # with less left, no network could be timed and then trained
@@ -47,7 +48,9 @@ class Budget:
     until: float  # as by `time.time`
     train: Train
     time_networks: Callable[[Plan], Speeds]
-    estimator: Estimator
+    n_cores: int
+    measure_pace: Callable[[], Pace] = Pace.measure
+    _paces: list[Pace] = field(default_factory=list)
     _kept: Settings = field(default_factory=dict)  # those of the last finished step
     _models: list[str] = field(default_factory=list)  # its models, but for the blend
     _refit_seconds: float = 0
@@ -72,13 +75,23 @@ class Budget:
         self._take_first(self._kept | {"seeds": n} for n in range(seeds, 1, -1))
         return self._settle(self._kept, final=True)
 
+    @cached_property
+    def estimator(self) -> Estimator:
+        return Estimator(self.n_cores, self._pace())
+
+    def _pace(self) -> Pace:
+        """One busy moment should not decide a whole run."""
+        self._paces.append(self.measure_pace())
+        return Pace.median(self._paces)
+
     def _first_model(self, name: str) -> None:
         """It is trained whatever the estimate says. If time is short it has fewer trees, which learn faster."""
         plan, estimator, tables = self._plan(settings := self._with([name])), self.estimator, self.tables
         (fit,) = plan.work(Boosting)
         labels = sum(estimator.core_seconds(work, tables) for work in plan.pending(Imputing))
         core_seconds = self._left(plan) / _MARGIN / (1 + self._growth) * estimator.speed_up - labels
-        n_trees = max(int(core_seconds / estimator.tree_seconds(tables, fit.train)), _FEWEST_TREES)
+        affordable = core_seconds / estimator.tree_seconds(tables, fit.train)
+        n_trees = next((n for n in (fit.max_trees, *_FEWER_TREES) if n <= affordable), _FEWER_TREES[-1])
         if n_trees < fit.max_trees:
             settings["search.max_trees"] = n_trees
         if n_trees < min(USUAL_TREES, fit.max_trees) and "learning_rate" not in self.config.search.settings:
@@ -111,9 +124,8 @@ class Budget:
     @cached_property
     def _wanted(self) -> list[str]:
         """The models and the blend's members, in the registry's order."""
-        names = set(self._listed)
-        names |= set(self.config.blended(has_cg=self.tables.has_rows("cg"))) if BLEND in names else set()
-        return [name for name in MODELS if name in names and name != BLEND]
+        names = with_members(self.config, has_cg=self.tables.has_rows("cg"))
+        return [name for name in names if name != BLEND]
 
     @cached_property
     def _listed(self) -> tuple[str, ...]:
@@ -154,6 +166,7 @@ class Budget:
 
     def _take(self, settings: Settings) -> None:
         self.train(self._plan(settings))
+        self.estimator.pace = self._pace()
         self._settle(settings, final=False)
         plan, self._kept = self._plan(settings), settings
         self._models = [name for name in settings.get("models", self._wanted) if name != BLEND]

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from fraud_models.config.models import BLEND, MODELS
 from fraud_models.config.schema import Config
 from fraud_models.data.tables.tables import Tables
 from fraud_models.storage.layout import CUTS
@@ -33,12 +34,11 @@ class Cuts:
     @staticmethod
     def read(config: Config, tables: Tables) -> "Cuts | None":
         """Those of this configuration's last run on these tables."""
-        file = Location(config.workdir) / CUTS
-        saved = file.read_json() if config.time_budget and file.is_file() else {}
-        return Cuts(**saved) if saved.pop("of", None) == _key(config, tables) else None
+        saved = _saved(config).get(_key(config, tables)) if config.time_budget else None
+        return Cuts(**saved) if saved else None
 
     def write(self, config: Config, tables: Tables) -> None:
-        (Location(config.workdir) / CUTS).write_json({"of": _key(config, tables), **asdict(self)})
+        (Location(config.workdir) / CUTS).write_json(_saved(config) | {_key(config, tables): asdict(self)})
 
     def applied_to(self, config: Config) -> Config:
         for key, value in self.settings.items():
@@ -47,8 +47,8 @@ class Cuts:
 
     def described(self, whole: Config, *, has_cg: bool) -> dict[str, Any]:
         """For the report."""
-        kept = self.applied_to(whole).model_names(has_cg=has_cg)
-        left_out = [name for name in whole.model_names(has_cg=has_cg) if name not in kept]
+        kept = with_members(self.applied_to(whole), has_cg=has_cg)
+        left_out = [name for name in with_members(whole, has_cg=has_cg) if name not in kept]
         said = [f"left out {_listed(left_out)}"] if left_out else []
         said += [words[n > 1].format(n) for key, words in _SAID.items() if (n := self.settings.get(key))]
         said += ["did not train the winner again on all rows"] * ("refit" in self.settings)
@@ -60,6 +60,18 @@ class Cuts:
             "settings": self.settings,
             "repeat_with": shlex.join(f"--set={key}={json.dumps(value)}" for key, value in options.items()),
         }
+
+
+def with_members(config: Config, *, has_cg: bool) -> list[str]:
+    """The models and the members of their blend, in the registry's order."""
+    names = config.model_names(has_cg=has_cg)
+    members = config.blended(has_cg=has_cg) if BLEND in names else []
+    return [name for name in MODELS if name in names or name in members]
+
+
+def _saved(config: Config) -> dict[str, Any]:
+    file = Location(config.workdir) / CUTS
+    return file.read_json() if file.is_file() else {}
 
 
 def _key(config: Config, tables: Tables) -> str:

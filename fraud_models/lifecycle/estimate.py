@@ -52,6 +52,9 @@ def least_seconds(config: Config, inputs: Inputs | None, pace: Pace) -> float:
         a_row = len(inputs.traffic.names) * (_TABLES_A_CELL + 50 * _TREE_A_CELL) + n_keys * _HISTORY_A_KEY
         n_cores = 16 if config.resources.spark_master else config.resources.n_cores
         seconds += _STARTS["spark"] + (1 + config.keeps_all_rows) * n_rows * a_row / _speed_up(n_cores)
+        if config.data.control_group or config.data.label_probability:
+            n_cells = min(n_rows * len(inputs.traffic.names), MAX_CELLS) / 2
+            seconds += _TEACHERS * USUAL_TREES * _TREE_A_CELL * n_cells / _speed_up(n_cores)
     return pace.slowness / pace.crowding * seconds
 
 

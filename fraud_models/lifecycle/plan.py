@@ -43,9 +43,9 @@ class Plan:
 
     @staticmethod
     def of_run(config: Config) -> "Plan":
-        """On the run's tables, and as far as the last run has got within `time_budget`."""
+        """On the run's tables, without what a finished run has cut for `time_budget`."""
         tables = Tables.open(config)
-        if not (cuts := Cuts.read(config, tables)):
+        if not (cuts := Cuts.read(config, tables)) or not cuts.final:
             return Plan.of(config, tables)
         described = cuts.described(config, has_cg=tables.has_rows("cg"))
         return replace(Plan.of(cuts.applied_to(config), tables), time_budget=described)

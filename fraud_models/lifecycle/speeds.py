@@ -1,7 +1,7 @@
 """Measures how fast this machine trains, from a few real steps. Trees and networks each need a process of their own."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,10 @@ class Pace:
             sorted(str(number * 7919 % 50_021) for number in range(50_000))
         seconds = time.perf_counter() - started
         return Pace(seconds / _USUAL_SECONDS, max(seconds / (time.process_time() - used), 1))
+
+    @staticmethod
+    def median(samples: list["Pace"]) -> "Pace":
+        return Pace(*np.median([astuple(each) for each in samples], axis=0).tolist())
 
 
 def network_kind(work: NetworkWork) -> Any:

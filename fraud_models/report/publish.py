@@ -48,7 +48,8 @@ def publish_report(plan: Plan, *, force: bool = False) -> dict[str, Any]:
 
 def check_export(plan: Plan, model: str, folder: Location) -> None:
     if model not in plan.models:
-        raise InputError(f"This run has no model {model!r}.{suggestion(model, plan.models)}")
+        why = f" {plan.time_budget['cut']}" if plan.time_budget else suggestion(model, plan.models)
+        raise InputError(f"This run has no model {model!r}.{why}")
     if folder.files() and not (folder.is_folder() and (folder / THRESHOLDS_FILE).is_file()):
         raise InputError(f"{folder} exists and is not a bundle. Name a new folder.")
 

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import replace
@@ -5,6 +8,7 @@ from dataclasses import replace
 import psutil
 
 from fraud_models.config.schema import Resources
+from fraud_models.config.training import Search
 from fraud_models.learners.networks.learners import NetworkWork
 from fraud_models.learners.networks.trainer import CHECKPOINT_FILE
 from fraud_models.lifecycle.plan import Plan
@@ -50,3 +54,20 @@ def test_small_networks_side_by_side_equal_those_of_one_core_though_a_process_is
     assert "was cut short" in capfd.readouterr().out
     for work in plan.work(NetworkWork):
         assert work.stage(plan.tables).manifest == work.stage(finished.tables).manifest
+
+
+def test_a_worker_that_dies_while_idle_is_replaced(finished, tmp_path):
+    plan = replanned(finished, tmp_path, models=("lgbm-cg",), search=Search(trials=1))
+    with Trainer(plan.config) as train:
+        worker = psutil.Process(train.workers.submit("lightgbm", 1, os.getpid).result())
+        worker.kill()
+        worker.wait(60)
+        train(plan)
+    assert plan.finish()
+
+
+def test_workers_end_with_a_job_that_is_killed():
+    """Its output ends only once they have gone."""
+    job = "import os, ray_jobs.tasks as t; w = t.LocalWorkers(1); w.submit('', 1, os.getpid).result()"
+    job += "; os.kill(os.getpid(), 9)"
+    assert subprocess.run([sys.executable, "-c", job], capture_output=True, timeout=300).returncode == -9

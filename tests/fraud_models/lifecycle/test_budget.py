@@ -13,7 +13,6 @@ from fraud_models.learners.networks.learners import NetworkWork
 from fraud_models.learners.work import Work, read_scores
 from fraud_models.lifecycle.budget import Budget
 from fraud_models.lifecycle.cuts import Cuts
-from fraud_models.lifecycle.estimate import Estimator
 from fraud_models.lifecycle.plan import Plan, train_here
 from fraud_models.lifecycle.speeds import Pace, network_kind
 from fraud_models.storage.location import Location
@@ -35,8 +34,8 @@ def spend(finished, tmp_path):
         def time_networks(plan):
             return {network_kind(work): SLOWER * a_row for work in plan.work(NetworkWork)}
 
-        estimator = Estimator(2, Pace(SLOWER, SLOWER))
-        Budget(config, tables, time.time() + SLOWER * seconds, train, time_networks, estimator).spend()
+        until = time.time() + SLOWER * seconds
+        Budget(config, tables, until, train, time_networks, 2, lambda: Pace(SLOWER, SLOWER)).spend()
         cuts = Cuts.read(config, tables)
         return cuts, Plan.of(cuts.applied_to(config), tables)
 
@@ -110,3 +109,11 @@ def test_a_step_that_is_stopped_leaves_the_one_before_it(spend):
 def test_a_network_alone_that_cannot_be_trained_in_time_is_refused(spend):
     with pytest.raises(InputError, match="no time to train ft-large"):
         spend(100, "models=[ft-large]", a_row=1)
+
+
+def test_a_member_that_the_blend_loses_is_named_and_another_budget_keeps_its_own_record(spend):
+    overrides = ["models=[blend]", "blend=[lgbm-cg, lgbm-pooled, ft-small]"]
+    cuts, _ = spend(300, *overrides, a_row=1)
+    assert cuts.described(spend.configured(*overrides), has_cg=True)["cut"].endswith("left out ft-small.")
+    Cuts({"seeds": 1}).write(spend.configured("time_budget=2h", *overrides), spend.tables)
+    assert Cuts.read(spend.configured("time_budget=1h", *overrides), spend.tables) == cuts
