@@ -35,6 +35,7 @@ from spark_jobs.events import latest_time
 from spark_jobs.fit import Sample, draw_sample, hashable_columns
 from spark_jobs.keys import repeated_ids
 from spark_jobs.labels import with_maturity
+from spark_jobs.read import cells_in
 from spark_jobs.roles import time_role
 from spark_jobs.session import spark_session
 from spark_jobs.splits import with_table
@@ -316,13 +317,22 @@ def _grow(
     return transforms, findings
 
 
+def _stored_cells(load: Load) -> int:
+    counts = load.stage.manifest["counts"] if load.state_day else {}
+    return sum(each["rows"] for by_day in counts.values() for each in by_day.values()) * len(load.features)
+
+
 def main(config: Config, as_of: date | None, force: bool) -> None:
     load = Load.of(config, Inputs.open(config), as_of, force=force)
     if load.is_done:
         say("note", "The daily tables are up to date.")
         return
     load.check_columns()
-    with spark_session(config.resources, [Location(config.workdir), *load.inputs.locations]) as spark:
+    # Stored days are mostly those of the source, or else far more of them.
+    n_cells = max(cells_in(load.inputs.traffic, load.inputs.outcomes), _stored_cells(load))
+    with spark_session(
+        config.resources, [Location(config.workdir), *load.inputs.locations], n_cells
+    ) as spark:
         build_days(spark, load)
 
 

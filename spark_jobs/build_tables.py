@@ -48,6 +48,7 @@ from spark_jobs.events import latest_time
 from spark_jobs.fit import Sample
 from spark_jobs.keys import repeated_ids, repeated_rows
 from spark_jobs.labels import with_maturity
+from spark_jobs.read import cells_in
 from spark_jobs.session import spark_session
 from spark_jobs.splits import default_bounds, split_by_hash, split_by_time
 
@@ -234,7 +235,8 @@ def main(config: Config) -> None:
         return
     inputs.check_columns(config)
     Meter("Building the tables", 4)
-    with spark_session(config.resources, [Location(config.workdir), *inputs.locations]) as spark:
+    places = [Location(config.workdir), *inputs.locations]
+    with spark_session(config.resources, places, cells_in(inputs.traffic, inputs.outcomes)) as spark:
         build_tables(spark, config, inputs)
 
 

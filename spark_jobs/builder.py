@@ -21,6 +21,7 @@ from fraud_models.data.selection.weights import Selection
 from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.tables.tables import FORMAT, TABLES, TALLIES_PREFIX, builder_version
 from fraud_models.storage.delta import open_delta
+from fraud_models.storage.layout import SCRATCH
 from fraud_models.storage.stage import Stage, checksum
 from spark_jobs.census import Census
 from spark_jobs.choose import candidates, declined
@@ -28,12 +29,12 @@ from spark_jobs.derive import Deriver, draw_ledger, raw_features, times_of
 from spark_jobs.encode import Encoder
 from spark_jobs.events import to_events
 from spark_jobs.fit import Sample, draw_sample
-from spark_jobs.history import AMOUNT, size_partitions_and_batches, with_hashed_keys, with_measures
+from spark_jobs.history import AMOUNT, with_hashed_keys, with_measures
 from spark_jobs.keys import with_keys
 from spark_jobs.labels import with_delayed_labels, with_outcomes
 from spark_jobs.read import blaming_changes, read_source, require_unchanged, scratch_folder
 from spark_jobs.splits import with_table
-from spark_jobs.write import in_key_order, is_among, use_plain_files, write_table
+from spark_jobs.write import amend_table, in_key_order, is_among, use_plain_files, write_table
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,10 @@ class Builder:
         spark: SparkSession, config: Config, inputs: Inputs, stage: Stage, data: Data, features: list[str]
     ) -> Iterator[Builder]:
         inputs.versions  # noqa: B018  # noted now, so that a later change shows
-        with scratch_folder(spark, stage.folder) as scratch, blaming_changes(inputs.traffic, inputs.outcomes):
+        with (
+            scratch_folder(spark, stage.folder / SCRATCH) as scratch,
+            blaming_changes(inputs.traffic, inputs.outcomes),
+        ):
             traffic = read_source(spark, inputs.traffic, scratch / "traffic.parquet")
             outcomes = (
                 read_source(spark, inputs.outcomes, scratch / "outcomes.parquet") if inputs.outcomes else None
@@ -86,7 +90,6 @@ class Builder:
         """With the measures of each key's past, among the events and any `stored` rows."""
         if not history:
             return events
-        size_partitions_and_batches(events)
         if stored is not None:
             amount = F.col("_amount").cast("float").cast("double") if history.amount else F.lit(np.nan)
             stored = stored.withColumn(AMOUNT, amount)
@@ -176,8 +179,10 @@ class Builder:
         def write(table: str) -> int:
             replaced = replacements[table] if replacements else Replacement(None)
             own = [split for split in sorted(splits) if split >= (replaced.since or "")]
-            counts = {split: census.count(table=table, split=split) for split in own}
-            chosen = events.where((F.col("_table") == table) & is_among(own))
+            counts = {split: n_rows for split in own if (n_rows := census.count(table=table, split=split))}
+            chosen = events.where(
+                (F.col("_table") == table) & is_among(counts)
+            )  # of none, Spark reads nothing
             rows = encoder.encode(in_key_order(chosen, counts, sharing=sharing))
             if replaced.stored is not None:
                 rows = rows.unionByName(replaced.stored, allowMissingColumns=True)
@@ -186,8 +191,12 @@ class Builder:
                 ]  # null before it was filled
                 rows = rows.withColumns({column: F.coalesce(column, F.lit(MISSING_CODE)) for column in codes})
                 rows = in_key_order(rows, dict(sorted({**counts, **replaced.counts}.items())), sharing=True)
-            write_table(rows, stage.folder / table, since=replaced.since)
-            return open_delta(stage.folder / table).version()
+            folder = stage.folder / table
+            if replaced.since:
+                amend_table(rows, folder, replaced.since, is_empty=not (counts or replaced.counts))
+            else:
+                write_table(rows, folder)
+            return open_delta(folder).version()
 
         # Much of a Delta write is planning and logging, which leaves cores idle for the other two.
         with ThreadPoolExecutor(len(TABLES)) as pool:

@@ -18,6 +18,7 @@ from fraud_models.data.history.settings import OUTCOMES, History, Lookup, key_co
 from spark_jobs.read import BATCH_BYTES
 
 _SHORT_ROW = 2000  # bytes, of which a batch holds as much as Spark allows by default
+_CELL_BYTES = 16  # besides its text
 _PARTITION_BYTES = 2**25  # before the measures are added
 FIRST_PARTITIONS = "spark.sql.adaptive.coalescePartitions.initialPartitionNum"
 AMOUNT = "_paid"  # as history reads it
@@ -43,26 +44,23 @@ def log_columns(history: History) -> list[str]:
     return ["_time", AMOUNT, OUTCOMES, *map(key_column, range(len(history.keys)))]
 
 
-def size_partitions_and_batches(rows: DataFrame) -> None:
-    """Sets up the session for a log of this size.
+def size_partitions_and_batches(rows: DataFrame, others: DataFrame | None = None) -> None:
+    """Sets up the session for a log of this size. The `others` travel beside the rows, with most cells empty.
 
     A partition that fits in memory is sorted without spilling. Spark measures an Arrow batch anew after each row,
     which is slower than writing it, so batches of short rows are cut by their count alone.
     """
     settings, kinds = rows.sparkSession.conf, {field.name: field.dataType for field in rows.schema}
-    texts = [
-        F.octet_length(name) for name, kind in kinds.items() if isinstance(kind, StringType | BinaryType)
-    ]
-    n_rows, *lengths = rows.agg(F.count("*"), *map(F.max, texts), *map(F.avg, texts)).collect()[0]
-    longest, mean = (
-        sum(filter(None, each)) + 16 * len(kinds) for each in (lengths[: len(texts)], lengths[len(texts) :])
-    )
+    texts = [name for name, kind in kinds.items() if isinstance(kind, StringType | BinaryType)]
+    sizes = rows.select(*(F.octet_length(name).alias(name) for name in texts))
+    sizes = sizes if others is None else sizes.unionByName(others.select(), allowMissingColumns=True)
+    n_rows, *lengths = sizes.agg(F.count("*"), *map(F.max, texts), *map(F.sum, texts)).collect()[0]
+    longest = sum(filter(None, lengths[: len(texts)])) + _CELL_BYTES * len(kinds)
+    n_bytes = sum(filter(None, lengths[len(texts) :])) + _CELL_BYTES * len(kinds) * n_rows
     current = settings.get(FIRST_PARTITIONS, None) or settings.get("spark.sql.shuffle.partitions")
-    settings.set(FIRST_PARTITIONS, max(int(current or 1), int(n_rows * mean / _PARTITION_BYTES)))
-    others = (kind for name, kind in kinds.items() if name != OUTCOMES)
-    if longest <= _SHORT_ROW and not any(
-        isinstance(kind, ArrayType | MapType | StructType) for kind in others
-    ):
+    settings.set(FIRST_PARTITIONS, max(int(current or 1), n_bytes // _PARTITION_BYTES))
+    nested = {name for name, kind in kinds.items() if isinstance(kind, ArrayType | MapType | StructType)}
+    if longest <= _SHORT_ROW and nested <= {OUTCOMES}:
         settings.set(BATCH_BYTES, 2**31 - 1)
 
 
@@ -87,6 +85,7 @@ def with_measures(
     rows: DataFrame, history: History, lookups: Sequence[Lookup], others: DataFrame | None = None
 ) -> DataFrame:
     """`rows` and `others` have the log's columns, and together they are the log. Only `rows` are returned."""
+    size_partitions_and_batches(rows, others)
     log = rows.select(log_columns(history)).where(F.col(OUTCOMES).isNotNull())
     others = others.select(log_columns(history)) if others is not None else None
     for lookup in lookups:

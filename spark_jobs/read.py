@@ -1,10 +1,12 @@
 """A user's table as a DataFrame."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
+import pyarrow.dataset
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -16,10 +18,14 @@ from fraud_models.data.sources.output import write_table
 from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
 from fraud_models.progress import say
-from fraud_models.storage.layout import SCRATCH
 from fraud_models.storage.location import Location
 
 BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
+_CSV_CELL_BYTES, _PACKED_CELL_BYTES = (
+    4,
+    1,
+)  # on the low side, so that a large table is not taken for a small one
+_COUNTED_FILES = 1000
 
 
 def spark_uri(location: Location) -> str:
@@ -29,6 +35,28 @@ def spark_uri(location: Location) -> str:
 def named(name: str) -> Column:
     """The column with exactly this name, dots and all."""
     return F.col("`{}`".format(name.replace("`", "``")))
+
+
+def cells_in(*sources: Source | None) -> float:
+    """About how many cells they have, without reading a row. Infinite where that would take long to find out."""
+    return sum(map(_cells, filter(None, sources)))
+
+
+def _cells(source: Source) -> float:
+    location = source.location
+    if source.format == "delta":
+        counts = pa.table(source.delta.get_add_actions(flatten=True))["num_records"].to_pylist()
+        return math.inf if None in counts else sum(counts) * len(source.names)
+    if source.format == "csv":
+        return sum(
+            info.size / (_PACKED_CELL_BYTES if info.extension == "gz" else _CSV_CELL_BYTES)
+            for info in location.files()
+        )
+    paths = [(location / part).path for part in source.parts] if source.parts else [location.path]
+    if len(paths) > _COUNTED_FILES:
+        return math.inf
+    n_columns = len(source.names)  # this refuses a damaged file by name
+    return pyarrow.dataset.dataset(paths, pa.schema([]), "parquet", location.fs).count_rows() * n_columns
 
 
 def require_unchanged(*sources: Source | None) -> None:
@@ -48,15 +76,15 @@ def blaming_changes(*sources: Source | None) -> Iterator[None]:
 
 
 @contextmanager
-def scratch_folder(spark: SparkSession, inside: Location) -> Iterator[Location]:
+def scratch_folder(spark: SparkSession, folder: Location) -> Iterator[Location]:
     """For one job, after which Spark's cache is cleared too, and its limit on a batch is as it was."""
     limit = spark.conf.get(BATCH_BYTES)
     try:
-        yield inside / SCRATCH
+        yield folder
     finally:
         spark.conf.set(BATCH_BYTES, str(limit))
         spark.catalog.clearCache()
-        (inside / SCRATCH).delete()
+        folder.delete()
 
 
 def read_source(spark: SparkSession, source: Source, scratch: Location) -> DataFrame:

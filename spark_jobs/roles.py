@@ -1,5 +1,6 @@
 """Reads the columns that have a role: label, time and flags. Each value that cannot be read is a fault."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -33,6 +34,7 @@ from fraud_models.errors import InputError
 from spark_jobs.read import named
 
 _SHOWN_VALUE = "{value}"
+_SPACES = "".join(filter(re.compile(PADDING).match, map(chr, range(2**16))))
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Role:
 
 
 def trimmed(column: Column) -> Column:
-    return F.regexp_replace(column.cast("string"), PADDING, "")
+    """A regular expression would try every position of every cell, in each pass over the source."""
+    return F.trim(F.make_valid_utf8(column.cast("string")), F.lit(_SPACES))
 
 
 def normal_text(column: Column) -> Column:

@@ -24,7 +24,15 @@ from fraud_models.progress import say
 from fraud_models.storage.delta import is_delta
 from fraud_models.storage.location import Location
 from spark_jobs.history_table import Log, Measured
-from spark_jobs.read import blaming_changes, named, read_source, require_unchanged, spark_uri
+from spark_jobs.read import (
+    blaming_changes,
+    cells_in,
+    named,
+    read_source,
+    require_unchanged,
+    scratch_folder,
+    spark_uri,
+)
 from spark_jobs.session import spark_session
 
 _OUR_MARK = "tabfraud scores"  # on our commits, so that no one else's table is ever replaced
@@ -77,8 +85,7 @@ def score(
     `log` is a history table, and any outcomes table.
     """
     id_column, derivation = contents.manifest["id_column"], contents.derivation
-    scratch = output.parent / f"scratch-{uuid.uuid4().hex}"
-    try:
+    with scratch_folder(spark, output.parent / f"scratch-{uuid.uuid4().hex}") as scratch:
         rows, *tables = (
             read_source(spark, each, scratch / f"{i}.parquet") for i, each in enumerate([source, *log])
         )
@@ -93,8 +100,6 @@ def score(
             writer = writer.option("delta.columnMapping.mode", "name")
         writer.save(spark_uri(output))
         require_unchanged(source, *log)
-    finally:
-        scratch.delete()
 
 
 def check_output(output: Location) -> None:
@@ -134,7 +139,9 @@ def main(arguments: argparse.Namespace) -> None:
     check_output(output)
     log, store = _past(contents, arguments, output)
     with (
-        spark_session(Resources(), [output, *(each.location for each in (source, *log))]) as spark,
+        spark_session(
+            Resources(), [output, *(each.location for each in (source, *log))], cells_in(source, *log)
+        ) as spark,
         blaming_changes(source, *log),
         showing_history_warnings(partial(say, "warning")),
     ):

@@ -1,5 +1,6 @@
 """The one place that starts Spark."""
 
+import math
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ from fraud_models.config.schema import Resources
 from fraud_models.errors import InputError, StoreError
 from fraud_models.storage.location import Location
 from fraud_models.toolchain import DELTA_SETTINGS, SPARK_VERSION, java_home, s3_settings, spark_jars
+from spark_jobs.class_archive import ClassArchive
 
 _ALWAYS = {  # whatever a cluster's own defaults are
     "spark.sql.session.timeZone": "UTC",
@@ -31,20 +33,44 @@ _ALWAYS = {  # whatever a cluster's own defaults are
     "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
     "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled": "false",  # it is slower on Parquet's columns
     "spark.ui.showConsoleProgress": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",  # it adds calls into the JVM to every expression
     # Over TCP, the JVM and a Python worker can wait for each other forever once both have filled their buffers.
     "spark.python.unix.domain.socket.enabled": "true",
     "spark.python.unix.domain.socket.dir": "/tmp",  # an executor's own folder may be too long a path for a socket
 }
 _LOOPBACK = "127.0.0.1"
+_ON_THIS_MACHINE = {
+    "spark.driver.host": _LOOPBACK,
+    "spark.driver.bindAddress": _LOOPBACK,
+    "spark.ui.enabled": "false",
+    "spark.python.daemon.module": "spark_jobs.python_daemon",
+    # With these two, driver and tasks compile each generated class once between them.
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.sql.codegen.cache.maxEntries": "1000",
+    "spark.sql.icu.caseMappings.enabled": "false",  # ICU's tables take seconds to fill, at the first `lower`
+}
+_JAVA_OPTIONS = [
+    "-XX:+UseParallelGC",  # pauses do not matter to a batch job
+    "-Duser.language=en",  # without ICU, the language decides what the lower case of "I" is
+]
+# The optimising compiler would take a third of a short job's processor time, and never repay it.
+_SHORT_JOB_OPTIONS = ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=256m"]
+SHORT_JOB_CELLS = 10_000_000
 
 
 @contextmanager
-def spark_session(resources: Resources, places: Sequence[Location] = ()) -> Iterator[SparkSession]:
-    """Under `spark-submit`, the session that it set up. Otherwise one of our own, which can reach `places`."""
+def spark_session(
+    resources: Resources, places: Sequence[Location] = (), n_cells: float = math.inf
+) -> Iterator[SparkSession]:
+    """Under `spark-submit`, the session that it set up. Otherwise one of our own, which can reach `places`.
+
+    `n_cells` is about how many the job will read.
+    """
     _check_version()
-    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    settings = _ALWAYS if submitted else _ALWAYS | _prepare_own_driver(resources, places)
-    spark = SparkSession.builder.appName("tabfraud").config(map=dict(settings)).getOrCreate()
+    settings, archive = dict[str, str](), ClassArchive()
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        settings, archive = _prepare_own_driver(resources, places, is_short=n_cells <= SHORT_JOB_CELLS)
+    spark = SparkSession.builder.appName("tabfraud").config(map={**_ALWAYS, **settings}).getOrCreate()
     try:
         if str(spark.sparkContext.master).startswith("local"):
             cores = spark.sparkContext.defaultParallelism
@@ -55,6 +81,7 @@ def spark_session(resources: Resources, places: Sequence[Location] = ()) -> Iter
             yield spark
     finally:
         spark.stop()
+    archive.save(pyspark.SparkContext._gateway)
 
 
 @contextmanager
@@ -81,29 +108,38 @@ def _check_version() -> None:
         )
 
 
-def _prepare_own_driver(resources: Resources, places: Sequence[Location]) -> dict[str, str]:
+def _prepare_own_driver(
+    resources: Resources, places: Sequence[Location], *, is_short: bool
+) -> tuple[dict[str, str], ClassArchive]:
     """Sets the environment for the JVM, and returns what `spark-submit` would have been given."""
     if unreachable := [place for place in places if not (place.is_local or place.is_on_s3)]:
         raise InputError(
             f"The Spark that tabfraud starts has no connector for {unreachable[0]}. Give a folder or an s3:// "
             "address, or submit the job to a cluster that has the connector."
         )
-    os.environ["JAVA_HOME"] = str(java_home())
+    os.environ["JAVA_HOME"] = str(java := java_home())
     os.environ.pop("SPARK_HOME", None)  # the jars are built for the pyspark installed here
     s3 = any(place.is_on_s3 for place in places)
+    jars = spark_jars(s3=s3)
     settings = {
         **DELTA_SETTINGS,
         **(s3_settings() if s3 else {}),
         "spark.master": resources.spark_master or f"local[{resources.cpus or '*'}]",
         "spark.driver.memory": resources.spark_memory,
-        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",  # pauses do not matter to a batch job
-        "spark.jars": ",".join(jar.as_uri() for jar in spark_jars(s3=s3)),
     }
+    archive, options = ClassArchive(), _JAVA_OPTIONS + _SHORT_JOB_OPTIONS * is_short
+    if resources.spark_master or os.pathsep in str(jars[0]):
+        settings["spark.jars"] = ",".join(jar.as_uri() for jar in jars)
+    else:  # Spark then copies no jar, and Java can archive their classes
+        settings["spark.driver.extraClassPath"] = os.pathsep.join(map(str, jars))
+        archive = ClassArchive.open(java, jars, may_record=is_short)
+    settings["spark.driver.extraJavaOptions"] = " ".join(map(_quoted, options + archive.java_options))
     if resources.spark_master:
-        return settings
+        return settings, archive
     os.environ["SPARK_LOCAL_IP"] = _LOOPBACK
-    return settings | {
-        "spark.driver.host": _LOOPBACK,
-        "spark.driver.bindAddress": _LOOPBACK,
-        "spark.ui.enabled": "false",
-    }
+    return settings | _ON_THIS_MACHINE, archive
+
+
+def _quoted(option: str) -> str:
+    """As Spark's launcher splits a list of options."""
+    return '"{}"'.format(re.sub(r'(["\\])', r"\\\1", option))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from fraud_models.storage.delta import data_files, open_delta
 from fraud_models.storage.location import Location
 from spark_jobs.read import spark_uri
 
@@ -51,6 +52,15 @@ def use_plain_files(spark: SparkSession) -> None:
             spark.conf.unset(key)
     for key, value in _PLAIN_FILES.items():
         spark.conf.set(key, value)
+
+
+def amend_table(rows: DataFrame, folder: Location, since: str, *, is_empty: bool) -> None:
+    """Replaces the rows from that day on. A table that would stay as it is gets no commit."""
+    delta = open_delta(folder)
+    files, columns = data_files(folder, delta), {field.name for field in delta.schema().fields}
+    if not is_empty or any(file.last >= since for file in files) or set(rows.columns) - columns:
+        # Where no row stays, Delta need not search the files for those that go.
+        write_table(rows, folder, since=since if any(file.first < since for file in files) else None)
 
 
 def write_table(

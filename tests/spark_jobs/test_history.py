@@ -5,13 +5,16 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyspark.sql import functions as F
 
 from fraud_models.data.derived.derivation import Derivation
 from fraud_models.data.erased import Erased
+from fraud_models.data.history.settings import OUTCOMES
 from fraud_models.data.history.span import Span
 from spark_jobs.events import to_events
 from spark_jobs.history import (
     FIRST_PARTITIONS,
+    log_columns,
     measures_column,
     size_partitions_and_batches,
     unpacked,
@@ -68,6 +71,23 @@ def test_a_large_log_gets_more_partitions_and_none_gets_fewer(spark, n_rows, bef
     session.conf.set("spark.sql.shuffle.partitions", before)
     size_partitions_and_batches(session.range(n_rows))
     assert int(session.conf.get(FIRST_PARTITIONS)) == after
+
+
+def test_the_rows_of_the_past_count_towards_the_partitions(spark):
+    session, history = spark.newSession(), history_for(next(iter(MODES)))
+    session.conf.set("spark.sql.shuffle.partitions", 2)
+
+    def log(n_rows):
+        return session.range(n_rows).select(*(F.col("id").alias(name) for name in log_columns(history)))
+
+    def partitions(n_stored):
+        rows, stored = (log(n).withColumns(columns) for n in (10, n_stored))
+        with_measures(rows, history, history.lookups, stored)
+        return int(session.conf.get(FIRST_PARTITIONS))
+
+    columns = {"_time": F.timestamp_micros("_time"), OUTCOMES: F.array(OUTCOMES)}
+    assert partitions(10) == 2
+    assert partitions(2**23) >= 2**23 * 8 * len(log_columns(history)) / 2**25
 
 
 def test_a_python_worker_reaches_the_jvm_over_a_unix_socket(spark):

@@ -1,11 +1,17 @@
 from importlib.metadata import version
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
+from pyarrow import csv
 
 from fraud_models.config.schema import Resources
+from fraud_models.data.sources.source import Source
 from fraud_models.errors import InputError
 from fraud_models.storage.location import Location
 from fraud_models.toolchain import DELTA_JARS, SPARK_VERSION
+from spark_jobs.read import cells_in
 from spark_jobs.session import spark_session
 
 
@@ -24,3 +30,25 @@ def test_the_version_is_that_of_pyspark_and_of_the_jars():
 def test_a_store_that_our_spark_has_no_connector_for_is_refused(tmp_path):
     with pytest.raises(InputError, match="no connector for gs://bucket/traffic"):
         spark_session(Resources(), [Location(tmp_path), Location("gs://bucket/traffic")]).__enter__()
+
+
+def test_a_source_is_sized_in_cells_however_well_it_compresses(tmp_path):
+    rows = pa.table({"a": [100] * 5000, "b": [200] * 5000, "day": [101, 102] * 2500})
+    pq.write_table(rows, tmp_path / "file.parquet")
+    pq.write_to_dataset(rows, tmp_path / "folder", ["day"])
+    write_deltalake(tmp_path / "delta", rows)
+    csv.write_csv(rows, tmp_path / "text.csv")
+    for name in ("file.parquet", "folder", "delta", "text.csv"):
+        assert cells_in(Source.open(str(tmp_path / name)), None) == pytest.approx(15_000, rel=0.01), name
+
+
+def test_a_python_worker_imports_the_installed_pyspark(spark):
+    def where(batches):
+        import pyspark
+
+        list(batches)
+        yield pa.record_batch({"file": [pyspark.__file__]})
+
+    import pyspark
+
+    assert spark.range(1, numPartitions=1).mapInArrow(where, "file string").head().file == pyspark.__file__

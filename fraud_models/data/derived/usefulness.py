@@ -76,14 +76,24 @@ def declined_features(
         rows = lgb.Dataset(
             train.matrix()[:, kept], train.label, weight=train.weight / scale, categorical_feature=categorical
         )
+        by_round: dict[int, np.ndarray] = {}
+
+        def keep(scores: np.ndarray, _: lgb.Dataset) -> list:
+            """The best round is among the latest, and LightGBM has scored the rows after each."""
+            by_round[now := max(by_round, default=0) + 1] = scores.copy()
+            by_round.pop(now - _PATIENCE - 1, None)
+            return []
+
         booster = lgb.train(
             _SETTINGS | {"seed": seed},
             rows,
             _MAX_TREES,
             valid_sets=[rows.create_valid(later, valid.label, weight=valid.weight)],
+            feval=keep,
+            keep_training_booster=True,
             callbacks=[lgb.early_stopping(_PATIENCE, verbose=False)],
         )
-        return average_precision(valid.label, np.asarray(booster.predict(later)), valid.weight)
+        return average_precision(valid.label, by_round[booster.best_iteration], valid.weight)
 
     frauds = valid.weight[valid.label == 1]
     n_effective = frauds.sum() ** 2 / np.square(frauds).sum()  # a few heavy frauds are as noisy as few frauds
