@@ -80,7 +80,6 @@ def ours(rows: DataFrame) -> DataFrame:
     history = History.of(data, "", salt=1)
     keys = (F.col(name).alias(key_column(i)) for i, name in enumerate(KEYS))
     events = rows.select("txn", F.col("ts").alias("_time"), F.col("amount").alias("_amount"), "label", *keys)
-    size_partitions_and_batches(events)
     return with_measures(
         with_hashed_keys(with_delayed_labels(events, data), history), history, history.lookups
     )
@@ -154,7 +153,7 @@ def compare_on_spark(folder: Path, sizes: list[int]) -> None:
                 ]
             )
             found[side] = json.loads(next(line for _, line in used.lines if line.startswith("[")))
-            worker = f", a Python worker {used.gigabytes('pyspark.daemon'):.2f} GB" if side == "ours" else ""
+            worker = f", a Python worker {used.gigabytes('pyspark.worker'):.2f} GB" if side == "ours" else ""
             print(
                 f"{n_rows:,} rows, {side}: {found[side][0]:.1f} s; the JVM {used.gigabytes('java'):.2f} GB{worker}",
                 flush=True,

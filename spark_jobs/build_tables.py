@@ -236,7 +236,8 @@ def main(config: Config) -> None:
     inputs.check_columns(config)
     Meter("Building the tables", 4)
     places = [Location(config.workdir), *inputs.locations]
-    with spark_session(config.resources, places, cells_in(inputs.traffic, inputs.outcomes)) as spark:
+    n_cells = cells_in(inputs.traffic, inputs.outcomes)
+    with spark_session(config.resources, places, n_cells, in_a_hurry=bool(config.time_budget)) as spark:
         build_tables(spark, config, inputs)
 
 

@@ -1,12 +1,10 @@
 """A user's table as a DataFrame."""
 
-import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
-import pyarrow.dataset
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -21,11 +19,6 @@ from fraud_models.progress import say
 from fraud_models.storage.location import Location
 
 BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
-_CSV_CELL_BYTES, _PACKED_CELL_BYTES = (
-    4,
-    1,
-)  # on the low side, so that a large table is not taken for a small one
-_COUNTED_FILES = 1000
 
 
 def spark_uri(location: Location) -> str:
@@ -37,26 +30,8 @@ def named(name: str) -> Column:
     return F.col("`{}`".format(name.replace("`", "``")))
 
 
-def cells_in(*sources: Source | None) -> float:
-    """About how many cells they have, without reading a row. Infinite where that would take long to find out."""
-    return sum(map(_cells, filter(None, sources)))
-
-
-def _cells(source: Source) -> float:
-    location = source.location
-    if source.format == "delta":
-        counts = pa.table(source.delta.get_add_actions(flatten=True))["num_records"].to_pylist()
-        return math.inf if None in counts else sum(counts) * len(source.names)
-    if source.format == "csv":
-        return sum(
-            info.size / (_PACKED_CELL_BYTES if info.extension == "gz" else _CSV_CELL_BYTES)
-            for info in location.files()
-        )
-    paths = [(location / part).path for part in source.parts] if source.parts else [location.path]
-    if len(paths) > _COUNTED_FILES:
-        return math.inf
-    n_columns = len(source.names)  # this refuses a damaged file by name
-    return pyarrow.dataset.dataset(paths, pa.schema([]), "parquet", location.fs).count_rows() * n_columns
+def cells_in(*sources: Source | None) -> int:
+    return sum(source.approximate_rows() * len(source.names) for source in sources if source)
 
 
 def require_unchanged(*sources: Source | None) -> None:

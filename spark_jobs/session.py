@@ -60,16 +60,22 @@ SHORT_JOB_CELLS = 10_000_000
 
 @contextmanager
 def spark_session(
-    resources: Resources, places: Sequence[Location] = (), n_cells: float = math.inf
+    resources: Resources,
+    places: Sequence[Location] = (),
+    n_cells: float = math.inf,
+    *,
+    in_a_hurry: bool = False,
 ) -> Iterator[SparkSession]:
     """Under `spark-submit`, the session that it set up. Otherwise one of our own, which can reach `places`.
 
-    `n_cells` is about how many the job will read.
+    `n_cells` is about how many the job will read. A job that is `in_a_hurry` does nothing for later jobs.
     """
     _check_version()
     settings, archive = dict[str, str](), ClassArchive()
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
-        settings, archive = _prepare_own_driver(resources, places, is_short=n_cells <= SHORT_JOB_CELLS)
+        settings, archive = _prepare_own_driver(
+            resources, places, is_short=n_cells <= SHORT_JOB_CELLS, in_a_hurry=in_a_hurry
+        )
     spark = SparkSession.builder.appName("tabfraud").config(map={**_ALWAYS, **settings}).getOrCreate()
     try:
         if str(spark.sparkContext.master).startswith("local"):
@@ -109,7 +115,7 @@ def _check_version() -> None:
 
 
 def _prepare_own_driver(
-    resources: Resources, places: Sequence[Location], *, is_short: bool
+    resources: Resources, places: Sequence[Location], *, is_short: bool, in_a_hurry: bool
 ) -> tuple[dict[str, str], ClassArchive]:
     """Sets the environment for the JVM, and returns what `spark-submit` would have been given."""
     if unreachable := [place for place in places if not (place.is_local or place.is_on_s3)]:
@@ -132,7 +138,7 @@ def _prepare_own_driver(
         settings["spark.jars"] = ",".join(jar.as_uri() for jar in jars)
     else:  # Spark then copies no jar, and Java can archive their classes
         settings["spark.driver.extraClassPath"] = os.pathsep.join(map(str, jars))
-        archive = ClassArchive.open(java, jars, may_record=is_short)
+        archive = ClassArchive.open(java, jars, may_record=is_short and not in_a_hurry)
     settings["spark.driver.extraJavaOptions"] = " ".join(map(_quoted, options + archive.java_options))
     if resources.spark_master:
         return settings, archive

@@ -33,7 +33,7 @@ def test_a_store_that_our_spark_has_no_connector_for_is_refused(tmp_path):
 
 
 def test_a_source_is_sized_in_cells_however_well_it_compresses(tmp_path):
-    rows = pa.table({"a": [100] * 5000, "b": [200] * 5000, "day": [101, 102] * 2500})
+    rows = pa.table({"a": [10.25] * 5000, "b": [20_000] * 5000, "day": [10_101, 10_102] * 2500})
     pq.write_table(rows, tmp_path / "file.parquet")
     pq.write_to_dataset(rows, tmp_path / "folder", ["day"])
     write_deltalake(tmp_path / "delta", rows)

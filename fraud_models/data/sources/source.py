@@ -145,11 +145,15 @@ class Source:
         return [name for name in self.schema.names if name not in ROW_NUMBERS]
 
     def approximate_rows(self) -> int:
-        """Without reading them. A cell of text is taken to need eight bytes."""
+        """Without reading them: as the metadata has it, or else from the files' sizes."""
         with self._reading():
-            if self.format in ("delta", "parquet"):
-                return self.delta.count() if self.format == "delta" else self.parquet.n_rows()
-        return sum(info.size for info in self.location.files()) // (8 * len(self.schema))
+            if self.format == "parquet":
+                return self.parquet.n_rows()
+            if self.format == "delta" and (n_rows := self.delta.count()):
+                return n_rows
+        files = self.location.files()
+        n_cells = sum(info.size // (2 if info.extension in ("gz", "parquet") else 6) for info in files)
+        return n_cells // len(self.schema)
 
     def require(self, columns: Iterable[tuple[str, str]]) -> None:
         """`columns` pairs each column with the setting that names it."""
