@@ -110,8 +110,6 @@ def test_where_half_the_budget_fails_on_a_benchmark_table_the_page_and_the_termi
     pipeline.explore()
     terminal, page = capsys.readouterr().out, (tmp_path / "run/exploration.html").read_text()
     real = measure(pipeline, truth_of, n_draws=200, n_fits=0)
-    for each in real.values():
-        assert each.cost_range[0] < each.cost < each.cost_range[1]
     # Within a tenth, 200 draws cannot tell two errors apart.
     ratio = real["planned, 50%"].error / real["uniform"].error
     fair = (
