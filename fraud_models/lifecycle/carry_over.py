@@ -10,11 +10,12 @@ import numpy as np
 
 from fraud_models.config.schema import Config
 from fraud_models.evaluation.decisions.calibration import fit_calibration
-from fraud_models.evaluation.decisions.policy import ALLOW
+from fraud_models.evaluation.decisions.policy import ALLOW, REVIEW
 from fraud_models.lifecycle.packaging import Rules, Traffic
 from fraud_models.lifecycle.trained import Scored
 
 TOLERANCE = 0.1  # by how much of itself the mean probability, or the alert rate, may be off on the new scale
+_EARNED = 1 / 3
 
 
 def on_new_scale(*, unseen: Traffic, learned: Traffic, newly_learned: Traffic) -> Traffic:
@@ -22,11 +23,19 @@ def on_new_scale(*, unseen: Traffic, learned: Traffic, newly_learned: Traffic) -
 
     A model is surer of the rows that it has learned, so its scores of those cannot stand for later ones. The old
     model shows by how much: each of its `unseen` scores has a rank among its `learned` ones, and the new model is
-    taken to give the score of that rank among its own.
+    taken to give the score of that rank among its own. But the new model knows more, so some of its sureness is
+    earned: its scores lie a part of the way from there to those of its learned rows.
     """
-    ranked = np.sort(learned.margins)
-    ranks = sum(ranked.searchsorted(unseen.margins, side) for side in ("left", "right")) / (2 * len(ranked))
-    return replace(unseen, margins=np.quantile(newly_learned.margins, ranks))
+    as_the_old, as_learned = (
+        np.quantile(newly_learned.margins, _ranks(unseen.margins, among.margins))
+        for among in (learned, unseen)
+    )
+    return replace(unseen, margins=as_the_old + _EARNED * (as_learned - as_the_old))
+
+
+def _ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    ranked = np.sort(among)
+    return sum(ranked.searchsorted(values, side) for side in ("left", "right")) / (2 * len(ranked))
 
 
 def carried_over(
@@ -49,8 +58,12 @@ def carried_over(
     carried, anew = (
         Rules.fit(config, calibrations[chosen], periods[chosen], each) for each in (forward, expected)
     )
-    alerts, wanted = (float(np.mean(each.decide(expected) != ALLOW)) for each in (carried, anew))
-    held = abs(alerts - wanted) <= TOLERANCE * wanted
+    decided = [each.decide(expected) for each in (carried, anew)]
+    alerts, wanted = (float(np.mean(each != ALLOW)) for each in decided)
+    n_reviews, n_wanted = (
+        int(np.sum(each == REVIEW)) for each in decided
+    )  # many blocks would hide a difference
+    held = abs(n_reviews - n_wanted) <= TOLERANCE * n_wanted
     return carried if held else anew, {
         "calibrated_on": chosen,
         "mean_probability": {"found": means[chosen], "expected": rate},
