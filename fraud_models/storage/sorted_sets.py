@@ -176,7 +176,9 @@ class File:
             writable = self._location.is_local and os.access(path.parent, os.W_OK)
             has_log = path.with_name(f"{path.name}-wal").exists()
             address = f"{path.as_uri()}?{'mode=rw' if writable or has_log else 'immutable=1'}"
-            local.database = sqlite3.connect(address, _WAIT_FOR_WRITER, isolation_level=None, uri=True)
+            local.database = sqlite3.connect(
+                address, timeout=_WAIT_FOR_WRITER, isolation_level=None, uri=True
+            )
             local.database.executescript(_SETTINGS)
             local.process, local.inode, local.checked = os.getpid(), self._inode(), monotonic()
         return local.database
