@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, Protocol
 
 from fraud_models.errors import InputError, StoreError
@@ -99,9 +99,7 @@ class File:
                 with file._connected() as database:
                     database.executescript(_CREATE)
                 yield file
-                with file._connected() as database:
-                    if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                        raise sqlite3.OperationalError("another program keeps a transaction open")
+                file._empty_log()
             finally:
                 file.close()
             if not location.is_local:
@@ -136,6 +134,15 @@ class File:
             if not found:
                 return
             self.change(_fixed(Edits(removed=found)))
+
+    def _empty_log(self) -> None:
+        """SQLite waits for a writer by itself, but not for one that is moving the log into the file."""
+        given_up_at = monotonic() + _WAIT_FOR_WRITER
+        with self._connected() as database:
+            while database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if monotonic() > given_up_at:
+                    raise sqlite3.OperationalError("another program keeps a transaction open")
+                sleep(0.05)
 
     def close(self) -> None:
         if getattr(self._local, "process", None) == os.getpid():
