@@ -8,6 +8,7 @@ It needs Python 3.11 and this repository's history, and installs the release in 
 
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import pyarrow as pa
@@ -79,7 +80,10 @@ def customs(folder: Path) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (small, demo, updates, customs)}
     for name in sys.argv[1:] or parts:
-        with tempfile.TemporaryDirectory() as folder:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            chdir(folder),
+        ):  # or the release would import this checkout
             parts[name](Path(folder))
 
 
