@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 
-import lightgbm as lgb
 import numpy as np
 
 from fraud_models.data.batch import Batch
@@ -64,6 +63,8 @@ def declined_features(
         or valid.label.all()
     ):
         return names_of(usual)
+    import lightgbm as lgb
+
     scale = train.weight[train.label == 1].mean()
 
     @cache

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-import lightgbm as lgb
 import numpy as np
 
 N_FOLDS = 3
@@ -29,6 +29,8 @@ class CrossFitted:
     def fit(
         features: np.ndarray, key: np.ndarray, target: np.ndarray, n_numbers: int, seed: int
     ) -> "CrossFitted":
+        import lightgbm as lgb  # it takes a second, and most processes that import this module never need it
+
         settings = {**_SETTINGS, "seed": seed}
         categorical = list(range(n_numbers, features.shape[1]))
         data = lgb.Dataset(features, target, categorical_feature=categorical, params=settings).construct()
@@ -46,7 +48,9 @@ class CrossFitted:
         return CrossFitted(tuple(models))
 
     @cached_property
-    def _boosters(self) -> list[lgb.Booster]:
+    def _boosters(self) -> list[Any]:
+        import lightgbm as lgb
+
         return [lgb.Booster(model_str=model) for model in self.models]
 
     def predict(self, features: np.ndarray, key: np.ndarray) -> np.ndarray:
