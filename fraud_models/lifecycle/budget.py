@@ -90,7 +90,8 @@ class Budget:
         (fit,) = plan.work(Boosting)
         labels = sum(estimator.core_seconds(work, tables) for work in plan.pending(Imputing))
         core_seconds = self._left(plan) / _MARGIN / (1 + self._growth) * estimator.speed_up - labels
-        affordable = core_seconds / estimator.tree_seconds(tables, fit.train)
+        # To save on trees is of no use where the soft labels take far longer anyway.
+        affordable = max(core_seconds, labels / 4) / estimator.tree_seconds(tables, fit.train)
         n_trees = next((n for n in (fit.max_trees, *_FEWER_TREES) if n <= affordable), _FEWER_TREES[-1])
         if n_trees < fit.max_trees:
             settings["search.max_trees"] = n_trees

@@ -20,7 +20,7 @@ USUAL_TREES = 300
 # Seconds on the usual core.
 _STARTS = {
     "spark": 25.0,
-    "report": 4.0,
+    "report": 2.5,
     "tune": 12.0,
     "train": 20.0,
     "torch": 4.0,
@@ -30,9 +30,9 @@ _STARTS = {
 _TABLES_A_CELL, _HISTORY_A_KEY, _STORE_A_KEY = 5e-7, 2e-5, 4e-6  # the last two for each row
 _TREE_A_CELL, _TRIAL = 5e-9, 0.1
 _STEP_A_PRODUCT, _EXPORT = 2e-10, 1.5
-_SCORING_A_TREE, _INTERVALS_A_ROW = 1e-7, 6e-6
+_SCORING_A_TREE, _INTERVALS_A_ROW = 1.5e-8, 6e-6
 _TEACHERS = 6  # soft labels cost about as much as so many fits
-_FORWARD = 1 / 3  # of a training step
+_FORWARD, _EXPORTED = 1 / 3, 1 / 5  # of a training step: scoring in torch, and with the exported model
 
 
 def _speed_up(n_cores: int) -> float:
@@ -136,7 +136,7 @@ class Estimator:
         n_train, n_valid, n_test = (count(tables, Rows("all", split)) for split in SPLITS)
         n_scored = 200_000 + sum(min(n, 100_000) for n in (n_train, *[n_valid] * 2, *[n_test] * 4))
         a_row = sum(
-            _FORWARD * self._step_a_row(work, tables)
+            _EXPORTED * self._step_a_row(work, tables)
             if isinstance(work, NetworkWork)
             else self.pace.slowness * USUAL_TREES * _SCORING_A_TREE * (work.engine != "driver")
             for work in plan.work(Learner)

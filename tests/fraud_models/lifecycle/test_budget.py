@@ -52,8 +52,8 @@ def test_ample_time_cuts_nothing_and_gives_the_models_of_a_run_without_a_budget(
 
 
 def test_with_hardly_any_time_one_model_has_few_trees_that_learn_faster(spend):
-    cuts, plan = spend(1)
-    assert plan.models == ["lgbm-imputed"]
+    cuts, plan = spend(1, "models=[lgbm-cg, lgbm-sr, tabm-imputed]")
+    assert plan.models == ["lgbm-sr"]
     (fit,) = plan.fits
     settings = fit.work.stage(plan.tables).manifest["settings"]
     assert settings["n_trees"] <= cuts.settings["search.max_trees"] == 20
