@@ -53,3 +53,4 @@ bench: demo
 	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.against_autogluon
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.long_log
