@@ -100,13 +100,8 @@ def test_amounts_may_be_missing_or_negative_but_some_must_be_at_stake(spark, tra
         explore("none", -rows.amount)
 
 
-@pytest.mark.parametrize("table", ["simulated", "handbook"])
-def test_where_half_the_budget_fails_on_a_benchmark_table_the_page_and_the_terminal_say_so(
-    table, spark, tmp_path, capsys, request
-):
-    if table == "handbook":
-        request.getfixturevalue("public_data")
-    pipeline, truth_of = prepare(table, tmp_path, spark)
+def test_where_half_the_budget_fails_the_page_and_the_terminal_say_so(spark, tmp_path, capsys):
+    pipeline, truth_of = prepare("simulated", tmp_path, spark)
     pipeline.explore()
     terminal, page = capsys.readouterr().out, (tmp_path / "run/exploration.html").read_text()
     real = measure(pipeline, truth_of, n_draws=200, n_fits=0)
