@@ -77,11 +77,10 @@ def compare(name: str, folder: Path) -> None:
             flush=True,
         )
 
-    default, unlimited = ours("default"), theirs(0)
-    show("by default", default, unlimited)
-    if unlimited[0] > default[0]:
-        show("in the same time", default, theirs(default[0]))
+    default = ours("default")
+    show("in the same time", default, theirs(default[0]))
     if name == TABLES[-1]:
+        unlimited = theirs(0)
         show("in half of its time", ours("half", f"--set=time_budget={unlimited[0] / 2:.0f}s"), unlimited)
 
 

@@ -11,8 +11,11 @@ RELEASE = "69ba3da"  # 0.3.0
 
 
 def autogluon() -> Path:
-    """Its Python."""
-    return _installed("autogluon", "autogluon.tabular[lightgbm,catboost,fastai]==1.6.*") / "python"
+    """Its Python. With a later plum, fastai's network fails, and AutoGluon goes on without it."""
+    return (
+        _installed("autogluon", "autogluon.tabular[lightgbm,catboost,fastai]==1.6.*", "plum-dispatch<2.6")
+        / "python"
+    )
 
 
 def release() -> Path:
