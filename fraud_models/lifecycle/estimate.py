@@ -27,10 +27,10 @@ _STARTS = {
     "lightgbm": 1.5,
     "mlflow": 10.0,
 }
-_TABLES_A_CELL, _HISTORY_A_KEY, _STORE_A_KEY = 5e-7, 2e-5, 4e-6  # the last two for each row
+_TABLES_A_CELL, _HISTORY_A_KEY, _STORE_A_KEY = 5e-7, 2e-5, 2.5e-6  # the last two for each row
 _TREE_A_CELL, _TRIAL = 5e-9, 0.1
 _STEP_A_PRODUCT, _EXPORT = 2e-10, 1.5
-_SCORING_A_TREE, _INTERVALS_A_ROW = 1.5e-8, 6e-6
+_SCORING_A_TREE, _INTERVALS_A_ROW = 1.5e-8, 3e-6
 _TEACHERS = 6  # soft labels cost about as much as so many fits
 _FORWARD, _EXPORTED = 1 / 3, 1 / 5  # of a training step: scoring in torch, and with the exported model
 
