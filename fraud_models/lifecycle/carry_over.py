@@ -35,7 +35,7 @@ def on_new_scale(*, unseen: Traffic, learned: Traffic, newly_learned: Traffic) -
 
 def _ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
     ranked = np.sort(among)
-    return sum(ranked.searchsorted(values, side) for side in ("left", "right")) / (2 * len(ranked))
+    return (ranked.searchsorted(values, "left") + ranked.searchsorted(values, "right")) / (2 * len(ranked))
 
 
 def carried_over(
