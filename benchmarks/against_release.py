@@ -80,10 +80,8 @@ def customs(folder: Path) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (small, demo, updates, customs)}
     for name in sys.argv[1:] or parts:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            chdir(folder),
-        ):  # or the release would import this checkout
+        # From this checkout's folder, the release would import today's code.
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
             parts[name](Path(folder))
 
 

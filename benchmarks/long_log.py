@@ -24,7 +24,7 @@ PROCESSES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
-    parser.add_argument("--budget", default="30m")
+    parser.add_argument("--budget", default="25m")
     parser.add_argument("--folder", type=Path, help="keep the files here")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
