@@ -12,6 +12,7 @@ from benchmarks.recovered import FOLDER, open_plan, run_file, trained_margins
 from fraud_models.config.models import MODELS
 from fraud_models.data.tables.rows import Rows
 from fraud_models.evaluation.metrics.ranking import average_precision
+from fraud_models.learners.exact_values import Exactness
 from fraud_models.learners.networks.learners import Pretraining
 from fraud_models.learners.work import Task
 from fraud_models.lifecycle.plan import Fit, Plan
@@ -35,7 +36,7 @@ def variants(plan: Plan) -> dict[str, Fit]:
         NETWORK: network,
         "no-pre-training": changed(network, start=None),
         "ssl-alone": changed(network, start=ssl),
-        "no-exact-values": changed(network, exact_values=()),
+        "no-exact-values": changed(network, exactness=Exactness()),
         TREES: trees,
         "no-soft-labels": changed(trees, train=labelled, search=search),
     }

@@ -9,9 +9,11 @@ import pyarrow.compute as pc
 from fraud_models.config.schema import Config
 from fraud_models.data.batch import Batch
 from fraud_models.data.derived.derivation import Derivation
-from fraud_models.data.derived.tallies import Tallying
+from fraud_models.data.derived.tallies import Tallying, wide_groups
 from fraud_models.data.derived.times import OtherTimes
 from fraud_models.data.derived.usefulness import ROWS_OF_A_CLASS, declined_features
+from fraud_models.data.derived.usual import MAX_ROWS, MIN_VALUES, find_usual
+from fraud_models.data.features.hashing import Hasher
 from fraud_models.data.features.transform import FeatureTransform
 from spark_jobs.derive import Deriver, decision_weights, plain_weights, raw_features, times_of
 
@@ -44,9 +46,17 @@ def candidates(
         fraud_rate = round(
             float(np.average(label[known], weights=plain_weights(drawn, data, by_decision)[known])), 6
         )
-    tallying = Tallying.of(n_distinct, len(raw), fraud_rate)
-    tallying = tallying and replace(tallying, by_decision=by_decision)
-    return replace(begun, times=times.usable, tallying=tallying), times.refused
+    some, free = raw[:MAX_ROWS], (each.name for each in plain.numerical if each.name not in config.monotone)
+    usual = find_usual(
+        {
+            name: Hasher(plain.notation).column(some[name], name)
+            for name, n in n_distinct.items()
+            if n > MIN_VALUES
+        },
+        {name: plain.raw_numbers(some[name], name) for name in free},
+    )
+    tallying = Tallying(wide_groups(n_distinct, len(raw)), fraud_rate, by_decision, *usual)
+    return replace(begun, times=times.usable, tallying=tallying if tallying.tallied else None), times.refused
 
 
 def declined(

@@ -81,9 +81,9 @@ class Deriver:
                 added |= derivation.of_history(lookup, unpacked(events[measures_column(lookup)]))
             added |= derivation.of_times(raw, times_of(events))
         if self.ledger:
-            hashes, time = derivation.category_hashes(raw, self.notation), times_of(events)
+            cells, time = derivation.tallied_cells(raw, self.notation), times_of(events)
             tallied = self.ledger.features(
-                hashes,
+                cells,
                 time=time - time % DAY if self.by_day else time,
                 entity=events["_entity"].to_numpy(),
                 learned=(events["split"].to_numpy(zero_copy_only=False) == "train") | self.all_learned,
@@ -105,7 +105,7 @@ def draw_ledger(
     """From a capped sample of the `n_rows` events and stored rows, with the labels that were known before `until`."""
     if not (tallying := derivation.tallying):
         return None
-    share = min(_TALLIED_ROWS, _TALLIED_CELLS / len(tallying.groups)) / max(n_rows, 1)
+    share = min(_TALLIED_ROWS, _TALLIED_CELLS / len(tallying.tallied)) / max(n_rows, 1)
     known_at = (
         F.greatest(F.unix_micros("_time"), F.shiftright(F.array_max(OUTCOMES), 2)) if data.time else F.lit(0)
     )
@@ -126,10 +126,10 @@ def draw_ledger(
         return pa.record_batch([column.combine_chunks() for column in table.columns], table.column_names)
 
     parts = [drawn(events, [raw_column(features.index(name)) for name in tallying.columns])]
-    hashes = [derivation.category_hashes(raw_features(parts[0], features), notation_of(data))]
+    cells = [derivation.tallied_cells(raw_features(parts[0], features), notation_of(data))]
     if stored is not None:
         parts.append(drawn(stored, columns := list(map(category_column, range(len(tallying.columns))))))
-        hashes.append(np.column_stack([parts[1][column].to_numpy() for column in columns]))
+        cells.append(np.column_stack([parts[1][column].to_numpy() for column in columns]))
     if data.label_probability:  # the source may spell it as text
         parsed = (notation_of(data).numbers(part["_logged"], data.label_probability) for part in parts)
         parts = [
@@ -141,7 +141,7 @@ def draw_ledger(
     labels, known = (rows[name].to_numpy().astype(float) for name in ("label", "_known_at"))
     return Ledger.of(
         tallying,
-        np.concatenate(hashes),
+        np.concatenate(cells),
         np.where(known < until, labels, np.nan),
         plain_weights(rows, data, tallying.by_decision),
         entity=rows["_entity"].to_numpy(),

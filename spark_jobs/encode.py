@@ -109,8 +109,8 @@ class Encoder:
         for column, name in number_columns(self.data).items():
             made[column] = self.transform.notation.numbers(events[column], name)
         if stored := self.deriver.stored:
-            hashes = self.deriver.derivation.category_hashes(raw, self.deriver.notation)
-            made |= dict(zip(stored, hashes.T, strict=True))
+            cells = self.deriver.derivation.tallied_cells(raw, self.deriver.notation)
+            made |= dict(zip(stored, cells.T, strict=True))
         made["weight"] = np.full(len(events), np.nan)
         if len(events) and events["label"].null_count == 0:
             key, blocked = (events[column].to_numpy(zero_copy_only=False) for column in ("_key", "_blocked"))

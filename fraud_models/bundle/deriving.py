@@ -12,6 +12,7 @@ import pyarrow as pa
 from fraud_models.data.derived.derivation import Derivation, with_columns
 from fraud_models.data.derived.tallies import Tallies
 from fraud_models.data.derived.times import calendar, distance_name
+from fraud_models.data.derived.usual import steps_of
 from fraud_models.data.features.clock import DAY, read_time
 from fraud_models.data.features.hashing import NO_HASH, Hasher
 from fraud_models.data.features.transform import FeatureTransform, require_columns
@@ -59,7 +60,7 @@ class Deriving:
             for lookup, measures in zip(self.lookups, self._measured(payments).swapaxes(0, 1), strict=True):
                 added |= derivation.of_history(lookup, measures)
         if self.tallies:
-            tallied = self.tallies.features(derivation.category_hashes(raw, self.transform.notation))
+            tallied = self.tallies.features(derivation.tallied_cells(raw, self.transform.notation))
             added |= dict(zip(self.tallies.tallying.names, tallied.T, strict=True))
         return with_columns(raw, added) if added else raw
 
@@ -87,8 +88,13 @@ class Deriving:
             )
         if self.tallies:
             tallying = self.tallies.tallying
-            hashes = np.array([[self._hasher.value(row[name], name) for name in tallying.columns]])
-            found.update(zip(tallying.names, self.tallies.features(hashes)[0].tolist(), strict=True))
+            cells = [self._hasher.value(row[name], name) for name in tallying.categories]
+            if numbers := tallying.columns[len(cells) :]:
+                units = np.array([tallying.units[name] for name in numbers])
+                cells += steps_of(self.transform.row_numbers(row, numbers), units).tolist()
+            found.update(
+                zip(tallying.names, self.tallies.features(np.array([cells]))[0].tolist(), strict=True)
+            )
         return found
 
     def _measured(self, payments: Payments) -> np.ndarray:

@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -20,6 +21,7 @@ import numpy as np
 from fraud_models.bundle.reasons import contributions, swapped_margins
 from fraud_models.compiling import HAS_NUMBA
 from fraud_models.data.batch import feature_matrix, fill_missing
+from fraud_models.data.features.exact_values import ValueTable
 from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.errors import InputError
 
@@ -108,20 +110,39 @@ class NetworkScorer:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _scorer(file: str, content: bytes, transform: FeatureTransform) -> Scorer:
-    if PurePath(file).suffix == ".onnx":
+@dataclass(frozen=True)
+class _WithValues:
+    """Trees that also take the terms of exact values."""
+
+    trees: Scorer
+    values: ValueTable
+
+    def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        return self.trees.margins(self.values.extend(numbers), categories)
+
+
+def _scorer(member: Mapping[str, Any], files: Mapping[str, bytes], transform: FeatureTransform) -> Scorer:
+    content, n_numbers = files[member["file"]], len(transform.numerical)
+    if PurePath(member["file"]).suffix == ".onnx":
         return NetworkScorer(content)
+    if "values" not in member:
+        return _trees(content, n_numbers, len(transform.categorical))
+    values = ValueTable.from_bytes(files[member["values"]])
+    return _WithValues(_trees(content, n_numbers + values.width, len(transform.categorical)), values)
+
+
+def _trees(content: bytes, n_numbers: int, n_categories: int) -> Scorer:
     if not HAS_NUMBA:
         return TreeScorer(content)
     # It gives the same margins, and Numba loads its cached loops sooner than LightGBM imports scikit-learn.
     from fraud_models.bundle.forest import Forest
 
-    return Forest(content, len(transform.numerical), len(transform.categorical))
+    return Forest(content, n_numbers, n_categories)
 
 
 def _as_forest(member: Mapping[str, Any], scorer: Scorer) -> "Forest | None":
     """The scorer, if it is compiled trees that take the transformed rows as they are."""
-    is_forest = not isinstance(scorer, NetworkScorer | TreeScorer)
+    is_forest = not isinstance(scorer, NetworkScorer | TreeScorer | _WithValues)
     return cast("Forest", scorer) if is_forest and not member["missing_as_zero"] else None
 
 
@@ -138,7 +159,7 @@ class Model:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, got {threads}.")
         self._curves = transform.curves
-        self._members = [(m, _scorer(m["file"], files[m["file"]], transform)) for m in members]
+        self._members = [(m, _scorer(m, files, transform)) for m in members]
         self._threads, self._zeros = threads or os.cpu_count() or 1, transform.zero_scores()
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """A learner made of any others: a weighted mean of their log-odds, fitted on their saved scores alone."""
 
 from dataclasses import dataclass, replace
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from fraud_models.data.tables.rows import read_columns
 from fraud_models.data.tables.tables import Tables
 from fraud_models.evaluation.decisions.logistic import fit_logistic
 from fraud_models.learners.networks.pretrained import encoders_of
-from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work, learner_of, read_scores
+from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work, files_of, learner_of, read_scores
 
 MIN_WEIGHT = 0.1  # a model with less is left out, since it would be trained and scored for next to nothing
 MAX_MICROSECONDS = 700  # for one row. Seeds after the first are left out until the estimate is within this
@@ -83,10 +82,10 @@ class Blending(Learner):
                     for name, so_far in scores.items()
                 }
                 for member in stage.manifest["members"]:
-                    name = PurePath(member["file"])
-                    name = name.with_stem(f"{name.stem}-{len(members) + 1}") if str(name) in files else name
-                    members.append(member | {"file": str(name), "weight": share * member.get("weight", 1.0)})
-                    files[str(name)] = stage.read(member["file"])
+                    members.append(member | {"weight": share * member.get("weight", 1.0)})
+                    for key, name in files_of(member).items():
+                        own = name.replace(".", f"-{len(members)}.") if name in files else name
+                        members[-1][key], files[own] = own, stage.read(name)
                 files |= encoders_of(stage)
         settings = {
             each.name: {

@@ -175,6 +175,11 @@ class Learner(Work):
         )
 
 
+def files_of(member: Mapping[str, Any]) -> dict[str, str]:
+    """The names of a member's model and of any table of exact values, under their keys."""
+    return {key: member[key] for key in ("file", "values") if key in member}
+
+
 def learner_of(name: str, task: Task) -> Learner:
     model = MODELS[name]
     if name != BLEND and not task.config.allowed([name]):

@@ -13,6 +13,7 @@ from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransfor
 from fraud_models.data.tables.populations import choice_rows
 from fraud_models.data.tables.sample import sample_labelled
 from fraud_models.data.tables.tables import Period, Tables
+from fraud_models.learners.work import files_of
 from fraud_models.storage.stage import Stage
 
 PLAIN_MEMBER = {"weight": 1.0, "missing_as_zero": False}
@@ -50,9 +51,8 @@ class Trained:
     @staticmethod
     def of_stage(stage: Stage, transform: FeatureTransform, threads: int | None = None) -> "Trained":
         members = [PLAIN_MEMBER | member for member in stage.manifest["members"]]
-        return Trained(
-            members, {member["file"]: stage.read(member["file"]) for member in members}, transform, threads
-        )
+        files = {name: stage.read(name) for member in members for name in files_of(member).values()}
+        return Trained(members, files, transform, threads)
 
     @staticmethod
     def of_bundle(bundle: Contents, threads: int | None = None) -> "Trained":

@@ -74,18 +74,19 @@ def _imputed(rows: Batch, hidden: np.ndarray, seed: int) -> np.ndarray:
     kind = np.select([~known, hidden, rows.label == 1], [0, 1, 2], 3)
     share = np.minimum(_TEACHING_ROWS / np.bincount(kind)[kind], 1)
     key = rng.permutation(len(rows))
-    examples = Examples(rows.matrix(), key, rows.label, hidden, share, np.ones(len(rows)))
+    examples = Examples(
+        rows.numbers, rows.categories, key, np.zeros(len(rows)), rows.label, hidden, share, np.ones(len(rows))
+    )
     kept, stopping = rng.random(len(rows)) < share, rng.random(len(rows)) < _STOPPING_SHARE
     stopping[np.argmax(kept & hidden & known)] = False  # the imputer needs one such row
     imputer = Imputer.fit(
         examples[kept & ~stopping],
         examples[kept & stopping],
         decided=True,
-        n_numbers=rows.numbers.shape[1],
         seed=seed,
         n_threads=1,
     )
-    return imputer.probability(examples.features[hidden], key[hidden])
+    return imputer.probability(examples[hidden])
 
 
 def _correction(design: np.ndarray, offset: np.ndarray, label: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

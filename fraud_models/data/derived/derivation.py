@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from fraud_models.data.derived.tallies import Tallying
 from fraud_models.data.derived.times import CALENDAR, calendar, distance_name
+from fraud_models.data.derived.usual import steps_of
 from fraud_models.data.features.clock import DAY, read_times
 from fraud_models.data.features.hashing import Hasher
 from fraud_models.data.features.parsing import Notation, is_text
@@ -39,7 +40,7 @@ class Derivation:
             saved["history"] and History.from_json(saved["history"]),
             saved["span"] and Span(**saved["span"]),
             saved["times"],
-            saved["tallying"] and Tallying(**saved["tallying"]),
+            saved["tallying"] and Tallying.from_json(saved["tallying"]),
             saved["declined"],
             saved["declined_groups"],
         )
@@ -79,7 +80,8 @@ class Derivation:
     def often_missing(self) -> set[str]:
         """Those that a quiet hour, or a day without outcomes, leaves empty. A count is so only if its key is."""
         names = (name for lookup in self.lookups(self.names) for name in self._names_of(lookup))
-        return {name for name in names if not name.startswith(COUNT)}
+        of_new_categories = self.tallying.usual_names if self.tallying else ()
+        return {*(name for name in names if not name.startswith(COUNT)), *of_new_categories}
 
     def lookups(self, used: Collection[str]) -> list[Lookup]:
         """Those that these features need."""
@@ -112,7 +114,7 @@ class Derivation:
         if self.declined_groups:
             notes.append(f"Validation left out: {'; '.join(self.declined_groups)}.")
         if (self.history and not self.history.uses_labels) or (
-            self.tallying and self.tallying.fraud_rate is None
+            self.tallying and self.tallying.groups and self.tallying.fraud_rate is None
         ):
             notes.append(
                 "No derived feature uses labels, since nothing says when they arrive. Set data.label_delay: past "
@@ -132,10 +134,18 @@ class Derivation:
             found[distance_name(name)] = (time - read_times(column, self.history.time_format, name)) / DAY
         return found
 
-    def category_hashes(self, raw: pa.RecordBatch, notation: Notation) -> np.ndarray:
+    def tallied_cells(self, raw: pa.RecordBatch, notation: Notation) -> np.ndarray:
         """[rows, tallied columns]"""
         assert self.tallying
-        return np.column_stack([Hasher(notation).column(raw[name], name) for name in self.tallying.columns])
+        units, hasher = self.tallying.units, Hasher(notation)
+        return np.column_stack(
+            [
+                steps_of(notation.numbers(raw[name], name), units[name])
+                if name in units
+                else hasher.column(raw[name], name)
+                for name in self.tallying.columns
+            ]
+        )
 
     def _names_of(self, lookup: Lookup) -> dict[str, int]:
         return self.history.names(lookup) if self.history else {}

@@ -1,76 +1,26 @@
-"""What a number's exact value says about fraud, where that is more than its bin says.
-
-A price or a tariff recurs to the cent, and two neighbouring ones may have nothing in common. An embedding for each
-value would learn its few rows by heart. So a value is described by its rows instead: how far their labels lie from
-those of their bin, and how many they are. A training row is never among the rows that describe its own value.
+"""A table of exact values as a layer, so that an exported network looks its values up itself.
 
 Shapes are named as in `ft_transformer`, and E numbers have up to K * K values each.
 """
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fraud_models.data.batch import Batch
-
-MAX_NUMBERS, MAX_VALUES = 8, 128**2
-N_FOLDS = 10
-MIN_EVIDENCE = 5.0  # in standard errors, that rows of one value resemble each other
-MIN_GAIN = 0.002  # the share of the labels' variance within bins that a value's other rows explain
-# Of the residuals on what their values predict. It is lower where a value only marks a passing state of one card.
-MIN_SLOPE = 0.75
-_PRIOR_ROWS = 5
-_N_BINS, _BINS_PER_UNIT = 56, 7
-_TOLERANCE = 2e-6  # a number that was recoded from other tables has been rounded twice
-
-
-def telling_numbers(rows: Batch, later: Batch | None) -> list[int]:
-    """The numbers whose exact values tell most, of those that clearly tell something that still holds `later`."""
-    gains = {}
-    for column, values in enumerate(rows.numbers.T):
-        known = ~np.isnan(values)
-        residual, weight = _residuals(rows, column, rows)[known], rows.weight[known]
-        distinct, value = np.unique(values[known], return_inverse=True)
-        sums, squares, fourths = (np.bincount(value, residual**power) for power in (1, 2, 4))
-        # The products of the residuals of two rows with one value have a mean of zero, if the value tells nothing.
-        products, variances = (
-            (sums**2 - squares) / (squares + 1),
-            2 * (squares**2 - fourths) / (squares + 1) ** 2,
-        )
-        if products.sum() <= MIN_EVIDENCE * math.sqrt(max(variances.sum(), 1e-9)):
-            continue
-        weights = np.bincount(value, weight) + _PRIOR_ROWS
-        expected = (sums[value] - residual) / (weights[value] - weight)
-        if later:
-            place = distinct.searchsorted(later.numbers[:, column]).clip(max=len(distinct) - 1)
-            expected = (sums / weights)[place] * (distinct[place] == later.numbers[:, column])
-            residual, weight = _residuals(later, column, rows), later.weight
-        slope = residual @ expected / max(weight @ expected**2, 1e-9)
-        if slope > MIN_SLOPE:
-            gains[column] = slope * (residual @ expected) / np.sum(residual**2 / weight)
-    best = sorted((column for column in gains if gains[column] > MIN_GAIN), key=lambda column: -gains[column])
-    return sorted(best[:MAX_NUMBERS])
-
-
-def _residuals(rows: Batch, column: int, among: Batch) -> np.ndarray:
-    """Each row's weight, times its label's distance from the mean of its bin `among` other rows."""
-    own, others = (
-        np.nan_to_num((each.numbers[:, column] * _BINS_PER_UNIT + _N_BINS / 2).clip(1, _N_BINS - 1)).astype(
-            int
-        )
-        for each in (rows, among)
-    )
-    frauds, weight = (
-        np.bincount(others, each, _N_BINS) for each in (among.weight * among.label, among.weight)
-    )
-    return rows.weight * (rows.label - ((frauds + frauds.sum() / weight.sum()) / (weight + 1))[own])
+from fraud_models.data.features.exact_values import (
+    HASH_FACTOR,
+    HASH_MODULUS,
+    N_FOLDS,
+    N_TERMS,
+    TOLERANCE,
+    ValueTable,
+)
 
 
 class ExactValues(nn.Module):
-    """What to add to the tokens of `columns`. Its tables follow from `rows` alone, so no checkpoint holds them."""
+    """What to add to the tokens of the table's numbers. The table follows from the rows, so no checkpoint holds it."""
 
     columns: Tensor
     placement: Tensor
@@ -79,31 +29,17 @@ class ExactValues(nn.Module):
     terms: Tensor
     terms_by_fold: Tensor
 
-    def __init__(self, rows: Batch, columns: list[int], d_token: int) -> None:
+    def __init__(self, table: ValueTable, n_numbers: int, d_token: int) -> None:
         super().__init__()
-        values = [_commonest(rows.numbers[:, column]) for column in columns]
-        self.side = math.isqrt(max(1, *map(len, values)) - 1) + 1
-        starts = np.full((len(columns), self.side**2), np.inf, np.float32)
-        for padded, own in zip(starts, values, strict=True):
-            padded[: len(own)] = own - np.float32(_TOLERANCE)
+        columns = table.columns.tolist()
+        self.side = math.isqrt(table.starts.shape[1])
         self._keep("columns", torch.tensor(columns))
-        self._keep("placement", torch.eye(rows.numbers.shape[1])[:, columns])
-        self._keep("starts", torch.tensor(starts).view(-1, self.side, self.side))
+        self._keep("placement", torch.eye(n_numbers)[:, columns])
+        self._keep("starts", torch.tensor(table.starts).view(-1, self.side, self.side))
         self._keep("first_blocks", torch.arange(len(columns)) * self.side)
-
-        numbers, categories = torch.tensor(rows.numbers), torch.tensor(rows.categories)
-        places = torch.cat([self._places(part) for part in numbers.split(4096)])
-        cells = (places * N_FOLDS + _folds(numbers, categories)[:, None]).numpy()
-        residuals = np.column_stack([_residuals(rows, column, rows) for column in columns])
-        sums, weights = (
-            np.bincount(cells.ravel(), each.ravel(), (starts.size + 1) * N_FOLDS).reshape(-1, N_FOLDS)
-            for each in (residuals / (residuals.std(0) + 1e-9), rows.weight.repeat(len(columns)))
-        )
-        sums[0] = weights[0] = 0
-        self._keep("terms", _terms(sums.sum(1), weights.sum(1)))
-        others = ((each.sum(1, keepdims=True) - each).ravel() for each in (sums, weights))
-        self._keep("terms_by_fold", _terms(*others))
-        self.weight = nn.Parameter(torch.randn(len(columns), 2, d_token) * d_token**-0.5)
+        self._keep("terms", torch.tensor(table.terms))
+        self._keep("terms_by_fold", torch.tensor(table.terms_by_fold))
+        self.weight = nn.Parameter(torch.randn(len(columns), N_TERMS, d_token) * d_token**-0.5)
 
     def _keep(self, name: str, tensor: Tensor) -> None:
         self.register_buffer(name, tensor, persistent=False)
@@ -123,24 +59,15 @@ class ExactValues(nn.Module):
         block = _last_reached(x, self.starts[:, :, 0]) + self.first_blocks
         place = block * self.side + _last_reached(x, functional.embedding(block, blocks))
         beyond = x - functional.embedding(place, blocks.view(-1, 1))[..., 0]
-        return (place + 1) * ((beyond >= 0) & (beyond <= 2 * _TOLERANCE)).long()
+        return (place + 1) * ((beyond >= 0) & (beyond <= 2 * TOLERANCE)).long()
 
 
 def _last_reached(x: Tensor, rising: Tensor) -> Tensor:
     return ((x[..., None] >= rising).float().sum(2) - 1).relu().long()
 
 
-def _commonest(values: np.ndarray) -> np.ndarray:
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    return np.sort(distinct[np.argsort(-counts, kind="stable")[:MAX_VALUES]])
-
-
-def _terms(sums: np.ndarray, weights: np.ndarray) -> Tensor:
-    return torch.tensor(np.column_stack([sums, weights]) / (weights[:, None] + 1), dtype=torch.float32)
-
-
 def _folds(numbers: Tensor, categories: Tensor) -> Tensor:
-    """By a hash of the row's cells, so that its copies share its fold."""
+    """What the table's `folds` gives, without leaving the device."""
     cells = torch.cat([numbers.nan_to_num().contiguous().view(torch.int32), categories], 1).long()
-    factors = torch.arange(1, cells.shape[1] + 1, device=cells.device) * 7919
-    return (cells * factors).sum(1) % 1_000_003 % N_FOLDS
+    factors = torch.arange(1, cells.shape[1] + 1, device=cells.device) * HASH_FACTOR
+    return (cells * factors).sum(1) % HASH_MODULUS % N_FOLDS

@@ -10,6 +10,7 @@ from fraud_models.data.tables.rows import Rows
 from fraud_models.data.tables.shuffle import count_thinned, genuine_share
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import InputError
+from fraud_models.learners.exact_values import Exactness
 from fraud_models.learners.networks.architecture import Architecture, architecture
 from fraud_models.learners.networks.pretrained import Pretrained, encoder_files
 from fraud_models.learners.networks.training.schedule import ObjectiveName, Schedule, schedule
@@ -112,8 +113,7 @@ class Finetuning(NetworkWork, Learner):
     start: Pretraining | None
     size: Size
     imputing: Imputing | None = None
-    # The numbers whose exact values it tells apart. With None, it finds them itself.
-    exact_values: tuple[str, ...] | None = field(default=(), kw_only=True)
+    exactness: Exactness = field(default=Exactness(), kw_only=True)
 
     @classmethod
     def of(cls, model: Model, task: Task) -> "Finetuning":
@@ -124,10 +124,11 @@ class Finetuning(NetworkWork, Learner):
         if not valid:
             plan = replace(plan, epochs=task.settings.get("best_epoch", min(UNTUNED_EPOCHS, plan.epochs)))
         shape, start = _architecture(model, task), Pretraining.of(model, task)
-        options: dict[str, Any] = {"genuine_share": share, "scored": task.scored}
-        if model.imputed:
-            known = task.settings.get("exact_values")
-            options["exact_values"] = None if known is None else tuple(known)
+        options: dict[str, Any] = {
+            "genuine_share": share,
+            "scored": task.scored,
+            "exactness": Exactness.of(model, task),
+        }
         paper = _follows_paper(model, task)
         return cls(
             task.seed, train, "supervised", shape, plan, paper, valid, start, model.size, imputing, **options

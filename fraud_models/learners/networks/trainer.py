@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from fraud_models.data.batch import Batch, fill_missing
 from fraud_models.data.features.transform import FeatureTransform
-from fraud_models.data.tables.rows import Rows, batches
+from fraud_models.data.tables.rows import batches
 from fraud_models.data.tables.shuffle import (
     Shuffled,
     WithFrauds,
@@ -23,9 +23,10 @@ from fraud_models.data.tables.shuffle import (
 )
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import TabfraudError
+from fraud_models.learners.exact_values import names_in
 from fraud_models.learners.networks.architecture import Architecture
 from fraud_models.learners.networks.encoder import Encoder
-from fraud_models.learners.networks.exact_values import ExactValues, telling_numbers
+from fraud_models.learners.networks.exact_values import ExactValues
 from fraud_models.learners.networks.ft_transformer import FTTransformer
 from fraud_models.learners.networks.learners import (
     ENCODER_FILE,
@@ -54,7 +55,6 @@ from fraud_models.progress import Meter
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 _VALID_BATCH_ROWS = 8192
-_SAMPLE_CELLS = 8_000_000  # of the rows that describe exact values
 
 
 def build_encoder(transform: FeatureTransform, architecture: Architecture) -> Encoder:
@@ -107,7 +107,11 @@ class NetworkTrainer:
         assert isinstance(classifier, Classifier)
         if work.start:
             load_weights(classifier.encoder, work.start.stage(self._tables).read(ENCODER_FILE))
-        exact = self._add_exact_values(work, classifier.encoder)
+        if values := work.exactness.table(self._tables, work.train, work.valid, work.seed):
+            n_numbers = len(self._tables.transform.numerical)
+            classifier.encoder.tokenizer.exact_values = ExactValues(
+                values, n_numbers, work.architecture.d_token
+            )
         history = self._train(work, name, classifier, self._validation_batches(work))
         files = work.start.files(self._tables) if work.start and not work.paper else {}
         losses = [record.get("valid_loss", -record["epoch"]) for record in history]
@@ -122,7 +126,7 @@ class NetworkTrainer:
             files=files | {MODEL_FILE: to_onnx(classifier)} if self._rank == 0 else {},
             scores=work.score(self._tables, lambda batch: self._margins(work, classifier, batch)),
             settings=asdict(work.schedule)
-            | {"best_epoch": int(np.argmin(losses)) + 1, "exact_values": exact},
+            | {"best_epoch": int(np.argmin(losses)) + 1, "exact_values": names_in(values, self._tables)},
             history=history,
         )
 
@@ -183,25 +187,6 @@ class NetworkTrainer:
         if meter:
             meter.finish()
         return history
-
-    def _add_exact_values(self, work: Finetuning, encoder: Encoder) -> list[str]:
-        """Returns the names of the numbers whose exact values the encoder now tells apart."""
-
-        def sample(rows: Rows) -> Batch:
-            n_rows = _SAMPLE_CELLS // len(self._tables.columns)
-            drawn = next(Shuffled(self._tables, rows, seed=work.seed).epoch(0, n_rows))
-            return drawn[drawn.weight > 0]
-
-        if work.exact_values == ():
-            return []
-        names, rows = [feature.name for feature in self._tables.transform.numerical], sample(work.train)
-        if work.exact_values is None:
-            columns = telling_numbers(rows, sample(work.valid) if work.valid else None)
-        else:
-            columns = [column for column, name in enumerate(names) if name in work.exact_values]
-        if columns:
-            encoder.tokenizer.exact_values = ExactValues(rows, columns, work.architecture.d_token)
-        return [names[column] for column in columns]
 
     def _validation_batches(self, work: Finetuning) -> Callable[[], Iterator[Batch]] | None:
         """Beyond MAX_VALID_ROWS, the same random ones in every epoch, so that its cost stops growing too."""

@@ -5,20 +5,23 @@ from every labelled row and a flag. A logistic regression with four parameters, 
 have a label, then corrects them. docs/method.md has the whole recipe.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import lightgbm as lgb
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
+from fraud_models.data.batch import Batch, feature_matrix
+from fraud_models.data.features.exact_values import ValueTable
+from fraud_models.learners.exact_values import LATEST_SHARE, telling_numbers
 from fraud_models.learners.trees.space import PATIENCE, lightgbm_parameters
 
 N_FOLDS = 3
 TEACHER_TREES = 600
 _SETTINGS = {
     "learning_rate": 0.1,
-    "max_depth": 6,
+    "max_depth": 4,
     "feature_fraction": 0.7,
     "min_data_in_leaf": 20,
     "lambda_l2": 5.0,
@@ -33,8 +36,10 @@ _PRIOR, _PRECISION = np.array([0.0, 1.0, 0.0, 0.0]), np.array([0.1, 2.0, 2.0, 2.
 class Examples:
     """Rows that are old enough to have a label."""
 
-    features: np.ndarray  # [B, F], numbers then category codes
+    numbers: np.ndarray
+    categories: np.ndarray
     key: np.ndarray
+    time: np.ndarray
     label: np.ndarray  # NaN where unknown
     flagged: np.ndarray  # blocked or, if the decision is unknown, in the Control Group
     share: np.ndarray  # of such rows, in this sample
@@ -43,23 +48,28 @@ class Examples:
     def __getitem__(self, rows: np.ndarray) -> "Examples":
         return Examples(*(column[rows] for column in vars(self).values()))
 
+    @property
+    def rows(self) -> Batch:
+        return Batch(self.numbers, self.categories, self.label, 1 / self.share)
+
 
 @dataclass(frozen=True)
 class Imputer:
+    values: ValueTable | None
     blocking: lgb.Booster
     labelling: list[lgb.Booster]  # model i has not seen the flagged rows of fold i
     n_threads: int
-    centre: np.ndarray
-    coefficients: np.ndarray
+    centre: np.ndarray | float = 0
+    coefficients: np.ndarray = field(default_factory=_PRIOR.copy)
 
     @staticmethod
-    def fit(
-        train: Examples, valid: Examples, *, decided: bool, n_numbers: int, seed: int, n_threads: int
-    ) -> "Imputer":
+    def fit(train: Examples, valid: Examples, *, decided: bool, seed: int, n_threads: int) -> "Imputer":
         """`valid` only stops the teachers. `decided` says that the flag is the decision."""
+        values = _value_table(train)
+        n_numbers = train.numbers.shape[1] + (values.width if values else 0)
         parameters = lightgbm_parameters(_SETTINGS, seed=seed, n_threads=n_threads, space="ours")
         options = {
-            "categorical_feature": list(range(n_numbers, train.features.shape[1])),
+            "categorical_feature": list(range(n_numbers, n_numbers + train.categories.shape[1])),
             "params": parameters,
         }
 
@@ -73,12 +83,12 @@ class Imputer:
             # Without the decision, a row outside the Control Group was blocked if it has no label.
             chosen = np.ones(len(rows.key), bool) if decided else ~rows.flagged
             target = rows.flagged if decided else np.isnan(rows.label)
-            return rows.features[chosen], target[chosen], 1 / rows.share[chosen]
+            return _features(rows[chosen], values), target[chosen], 1 / rows.share[chosen]
 
         def label_rows(rows: Examples, fold: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             chosen = ~np.isnan(rows.label) & ~(rows.flagged & (rows.key % N_FOLDS == fold))
             return (
-                _with_flag(rows.features[chosen], rows.flagged[chosen]),
+                _with_flag(_features(rows[chosen], values), rows.flagged[chosen]),
                 rows.label[chosen],
                 1 / rows.share[chosen],
             )
@@ -87,9 +97,8 @@ class Imputer:
         labelling = [teach([label_rows(train, fold), label_rows(valid, None)]) for fold in range(N_FOLDS)]
 
         known = train.flagged & ~np.isnan(train.label) & (train.stands_for > 0)
-        margins = Imputer(blocking, labelling, n_threads, np.zeros(3), _PRIOR)._margins(
-            train.features[known], train.key[known]
-        )
+        teachers = Imputer(values, blocking, labelling, n_threads)
+        margins = teachers._margins(train[known])
         # A Control Group row whose decision is unknown is a mixture of an allowed row and a blocked one.
         blocked = np.ones(len(margins)) if decided else expit(margins[:, 2])
         centre = np.average(margins, axis=0, weights=blocked) * (_PRIOR[1:] == 0)
@@ -97,28 +106,45 @@ class Imputer:
         coefficients = _regress(
             _design(margins, centre), train.label[known], weight, blocked, expit(margins[:, 1])
         )
-        return Imputer(blocking, labelling, n_threads, centre, coefficients)
+        return replace(teachers, centre=centre, coefficients=coefficients)
 
-    def probability(self, features: np.ndarray, key: np.ndarray) -> np.ndarray:
-        return expit(_design(self._margins(features, key), self.centre) @ self.coefficients)
+    def probability(self, rows: Examples) -> np.ndarray:
+        """Of flagged rows. If one has a label, that plays no part in its own probability."""
+        return expit(_design(self._margins(rows), self.centre) @ self.coefficients)
 
-    def _margins(self, features: np.ndarray, key: np.ndarray) -> np.ndarray:
+    def _margins(self, rows: Examples) -> np.ndarray:
         """[B, 3]: the log-odds of fraud with the flag, of fraud without it, and of being blocked."""
-        margins, options = np.empty((len(key), 3)), {"raw_score": True, "num_threads": self.n_threads}
+        features, options = _features(rows, self.values), {"raw_score": True, "num_threads": self.n_threads}
+        margins, unknown = np.zeros((len(features), 3)), np.isnan(rows.label)
         for fold, teacher in enumerate(self.labelling):
-            if (rows := key % N_FOLDS == fold).any():
+            # No teacher has seen a row without a label, so all of them are asked.
+            if (unseen := unknown | (rows.key % N_FOLDS == fold)).any():
                 for column, flag in enumerate((True, False)):
-                    flagged = _with_flag(features[rows], np.full(rows.sum(), flag))
-                    margins[rows, column] = teacher.predict(flagged, **options)  # type: ignore[arg-type]
+                    flagged = _with_flag(features[unseen], np.full(unseen.sum(), flag))
+                    margins[unseen, column] += teacher.predict(flagged, **options)  # type: ignore[arg-type]
+        margins[unknown] /= N_FOLDS
         margins[:, 2] = self.blocking.predict(features, **options)  # type: ignore[arg-type]
         return margins
+
+
+def _value_table(train: Examples) -> ValueTable | None:
+    """None unless some number's exact values tell something, in the latest rows too."""
+    late = train.time > np.quantile(train.time, 1 - LATEST_SHARE, method="lower")
+    columns = telling_numbers(train.rows[~late], train.rows[late] or None)
+    return ValueTable.of(train.rows, columns) if columns else None
+
+
+def _features(examples: Examples, values: ValueTable | None) -> np.ndarray:
+    """A row without a label does without its own fold too, or its terms would give away that it was blocked."""
+    rows = examples.rows
+    return feature_matrix(values.extend_own(rows) if values else rows.numbers, rows.categories)
 
 
 def _with_flag(features: np.ndarray, flag: np.ndarray) -> np.ndarray:
     return np.column_stack([features, flag])
 
 
-def _design(margins: np.ndarray, centre: np.ndarray) -> np.ndarray:
+def _design(margins: np.ndarray, centre: np.ndarray | float) -> np.ndarray:
     return np.column_stack([np.ones(len(margins)), margins - centre])
 
 

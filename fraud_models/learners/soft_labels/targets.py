@@ -22,10 +22,7 @@ def impute(tables: Tables, work: Imputing, *, n_threads: int) -> None:
     train, valid = samples if work.valid else _held_apart(samples[0], work.seed)
     imputer = None
     if (train.flagged & ~np.isnan(train.label) & (train.stands_for > 0)).any():
-        n_numbers, decided = len(tables.transform.numerical), work.flag != "cg"
-        imputer = Imputer.fit(
-            train, valid, decided=decided, n_numbers=n_numbers, seed=work.seed, n_threads=n_threads
-        )
+        imputer = Imputer.fit(train, valid, decided=work.flag != "cg", seed=work.seed, n_threads=n_threads)
 
     files = {}
     for rows, sample in zip(periods, samples, strict=True):
@@ -48,7 +45,7 @@ def _held_apart(sample: Examples, seed: int) -> tuple[Examples, Examples]:
 def _read(
     tables: Tables, rows: Rows, table: str, index: int, work: Imputing
 ) -> Iterator[tuple[pa.RecordBatch, Examples]]:
-    columns = [*tables.columns, "_blocked", "_mature"]
+    columns = [*tables.columns, "_blocked", "_mature", "_time"]
     for stored in scan_file(tables, replace(rows, weighted=True), table, index, columns):
         batch = to_batch(tables, stored)
         # A study's subset stands for the rows that it drops, but here those are simply absent.
@@ -58,8 +55,20 @@ def _read(
             blocked = stored["_blocked"].to_numpy(zero_copy_only=False)
             flagged = blocked if work.flag == "decision" else ~(weight <= 1)  # an unlabelled row's is NaN
             stands_for = weight - 1
-        key = stored["_key"].to_numpy()
-        yield stored, Examples(batch.matrix(), key, batch.label, flagged, np.ones(len(batch)), stands_for)
+        key, time = stored["_key"].to_numpy(), stored["_time"].cast(pa.int64()).fill_null(0).to_numpy()
+        yield (
+            stored,
+            Examples(
+                batch.numbers,
+                batch.categories,
+                key,
+                time,
+                batch.label,
+                flagged,
+                np.ones(len(batch)),
+                stands_for,
+            ),
+        )
 
 
 def _sample(tables: Tables, rows: Rows, work: Imputing) -> Examples:
@@ -102,8 +111,5 @@ def _targets(
     weight = np.where(unknown, 0, _known_weight(examples) if decided else 1.0)
     hidden = unknown & stored["_mature"].to_numpy(zero_copy_only=False) & (examples.flagged | (not decided))
     if imputer and hidden.any():
-        label[hidden], weight[hidden] = (
-            imputer.probability(examples.features[hidden], examples.key[hidden]),
-            soft_weight,
-        )
+        label[hidden], weight[hidden] = imputer.probability(examples[hidden]), soft_weight
     return np.column_stack([label, weight])

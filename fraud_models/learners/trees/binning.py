@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import lightgbm as lgb
 import numpy as np
 
 from fraud_models.data.batch import Batch
+from fraud_models.data.features.exact_values import TERMS, ValueTable
 from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.data.tables.rows import READ_ROWS, Rows, batches, count, read_columns
 from fraud_models.data.tables.shuffle import genuine_share, rebatch, thinned
@@ -23,13 +24,14 @@ class Binned:
     train: lgb.Dataset
     valid: lgb.Dataset | None
     space: Space
+    values: ValueTable | None = None  # whose terms follow the numbers
 
     def with_held_out(self) -> "Binned":
         """Every fifth training row of each class becomes a validation row."""
         held_out = np.zeros(self.train.num_data(), bool)
         held_out[np.argsort(np.asarray(self.train.get_label()), kind="stable")[::5]] = True
         train, valid = (self.train.subset(np.flatnonzero(side).tolist()) for side in (~held_out, held_out))
-        return Binned(train.construct(), valid.construct(), self.space)
+        return replace(self, train=train.construct(), valid=valid.construct())
 
 
 class _Stream(lgb.Sequence):
@@ -48,27 +50,40 @@ class _Stream(lgb.Sequence):
 
 
 def bin_rows(
-    tables: Tables, train: Rows, valid: Rows | None, *, n_threads: int, space: Space = "paper"
+    tables: Tables,
+    train: Rows,
+    valid: Rows | None,
+    *,
+    n_threads: int,
+    space: Space = "paper",
+    values: ValueTable | None = None,
 ) -> Binned:
+    def extended(batch: Batch, rows: Rows) -> Batch:
+        if not values:
+            return batch
+        return replace(
+            batch, numbers=values.extend_own(batch) if rows is train else values.extend(batch.numbers)
+        )
+
     parameters = {**_PARAMETERS, "max_bin": MAX_BINS[space], "num_threads": n_threads}
-    sample = sample_for_bins(tables, train)
-    categorical = list(range(len(tables.transform.numerical), len(tables.transform.columns)))
+    sample, names = extended(sample_for_bins(tables, train), train), _feature_names(tables.transform, values)
+    categorical = list(range(sample.numbers.shape[1], len(names)))
     bins = lgb.Dataset(sample.matrix(), categorical_feature=categorical, params=parameters).construct()
 
     def dataset(rows: Rows) -> lgb.Dataset:
         share = genuine_share(tables, rows, WHOLE_ROWS[space])
         (kept,) = thinned([_without_features(tables, rows)], share, [0])  # the same draws as the stream's
         return lgb.Dataset(
-            _Stream(thinned(batches(tables, rows), share, [0]), len(kept)),
+            _Stream((extended(each, rows) for each in thinned(batches(tables, rows), share, [0])), len(kept)),
             kept.label,
             weight=kept.weight if rows.weighted or share < 1 else None,
             reference=bins,
-            feature_name=_feature_names(tables.transform),
+            feature_name=names,
             categorical_feature=categorical,
             params=parameters,
         ).construct()
 
-    return Binned(dataset(train), dataset(valid) if valid else None, space)
+    return Binned(dataset(train), dataset(valid) if valid else None, space, values)
 
 
 def _without_features(tables: Tables, rows: Rows) -> Batch:
@@ -77,10 +92,15 @@ def _without_features(tables: Tables, rows: Rows) -> Batch:
     return Batch(np.empty((len(label), 0), np.float32), np.empty((len(label), 0), np.int32), label, weight)
 
 
-def _feature_names(transform: FeatureTransform) -> list[str]:
+def _feature_names(transform: FeatureTransform, values: ValueTable | None) -> list[str]:
     """The user's, but for the characters that LightGBM refuses. If that makes two alike, those of the tables."""
-    names = [re.sub(r'[\s\x00-\x1f",:\[\]{}]', "_", name) for name in transform.names]
-    return names if all(names) and len(set(names)) == len(names) else transform.columns
+
+    def with_terms(names: list[str]) -> list[str]:
+        terms = [f"{names[column]}.{term}" for column in (values.columns if values else ()) for term in TERMS]
+        return names[: len(transform.numerical)] + terms + names[len(transform.numerical) :]
+
+    names = with_terms([re.sub(r'[\s\x00-\x1f",:\[\]{}]', "_", name) for name in transform.names])
+    return names if all(names) and len(set(names)) == len(names) else with_terms(transform.columns)
 
 
 def sample_for_bins(tables: Tables, rows: Rows) -> Batch:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fraud_models.config.models import Model
@@ -10,12 +10,14 @@ from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import InputError, suggestion
+from fraud_models.learners.exact_values import Exactness
 from fraud_models.learners.soft_labels.rows import Imputing, training_rows
 from fraud_models.learners.trees.space import UNTUNED, Ranges, Space, within
 from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work
 
 MIN_ROWS_TO_PRUNE = 10_000  # on fewer rows, a whole trial costs little more than starting one
 _NARROWER_SPACE = 4  # ours needs so many times fewer trials than the paper's
+_BESIDE_LIGHTGBMS = ("space", "n_trees", "n_rows", "exact_values")  # of a fit's settings
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Search(Work):
     imputing: Imputing | None = None
     ranges: Ranges = ()
     monotone: tuple[int, ...] = ()  # for each feature 1, -1 or 0, if any is constrained
+    exactness: Exactness = field(default=Exactness(), kw_only=True)
 
     @property
     def engine(self) -> Engine:
@@ -53,6 +56,7 @@ class Boosting(Learner):
     n_trees: int | None = None  # or else as many as validation rows ask for
     monotone: tuple[int, ...] = ()
     valid: Rows | None = None  # or else held-out training rows take their place
+    exactness: Exactness = field(default=Exactness(), kw_only=True)
     library = "lightgbm"
 
     @classmethod
@@ -61,11 +65,22 @@ class Boosting(Learner):
         n_rows, n_trials, max_trees = count(task.tables, train), config.search.trials, config.search.max_trees
         ranges = tuple(sorted(config.search.settings.items()))
         monotone = _directions(config.monotone, task.tables.transform)
+        exactness = Exactness.of(model, task)
         searches = n_trials > 1  # among one, there is nothing to choose
         if valid and searches and model.imputed:
             n_trials = math.ceil(n_trials / _NARROWER_SPACE)
             search = Search(
-                config.seed, train, valid, n_trials, True, max_trees, "ours", imputing, ranges, monotone
+                config.seed,
+                train,
+                valid,
+                n_trials,
+                True,
+                max_trees,
+                "ours",
+                imputing,
+                ranges,
+                monotone,
+                exactness=exactness,
             )
             return cls(task.seed, train, search, scored=task.scored)
         if valid and searches:
@@ -75,12 +90,12 @@ class Boosting(Learner):
             )
             return cls(task.seed, train, search, scored=task.scored)
         settings = dict(task.settings or UNTUNED | within(ranges, [0.5] * len(ranges)))
-        space, n_trees, tuned_rows = (settings.pop(key, None) for key in ("space", "n_trees", "n_rows"))
+        space, n_trees, tuned_rows, _ = (settings.pop(key, None) for key in _BESIDE_LIGHTGBMS)
         if n_trees:  # more rows support more trees
             n_trees = min(math.ceil(n_trees * math.sqrt(n_rows / tuned_rows)), max_trees)
         given = tuple(sorted(settings.items()))
         untuned = space, given, max_trees, n_trees, monotone, valid
-        return cls(task.seed, train, None, imputing, *untuned, scored=task.scored)
+        return cls(task.seed, train, None, imputing, *untuned, scored=task.scored, exactness=exactness)
 
     @property
     def engine(self) -> Engine:
@@ -97,7 +112,7 @@ class Boosting(Learner):
 
     def scoring_microseconds(self, tables: Tables) -> float:
         settings = self.stage(tables).manifest["settings"]
-        return 10 + settings["n_trees"] * settings["max_depth"] / 100
+        return 10 + 30 * bool(settings["exact_values"]) + settings["n_trees"] * settings["max_depth"] / 100
 
     def recipe(self) -> dict[str, str | None]:
         return super().recipe() | {"backbone": "LightGBM"}

@@ -1,13 +1,18 @@
 """Does the LightGBM work of a plan in one process, binning each set of rows once."""
 
 import time
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 
+import numpy as np
+
+from fraud_models.data.batch import Batch
 from fraud_models.data.tables.rows import count
 from fraud_models.data.tables.tables import Tables
+from fraud_models.learners.exact_values import names_in
 from fraud_models.learners.trees.binning import Binned, bin_rows
-from fraud_models.learners.trees.boosting import MODEL_FILE, Boosted, boost, grow
+from fraud_models.learners.trees.boosting import MODEL_FILE, VALUES_FILE, Boosted, boost, grow
 from fraud_models.learners.trees.learner import Boosting, Search
 from fraud_models.learners.trees.search import SearchRun, Trial
 from fraud_models.learners.trees.space import Settings, draw_settings, trial_seed
@@ -21,16 +26,21 @@ class TreeTrainer:
         self._tables, self._n_threads = tables, n_threads
         self._binned = lru_cache(maxsize=3)(self._bin)
 
-    def _bin(self, search: Search) -> Binned:
-        return bin_rows(
-            self._tables, search.train, search.valid, n_threads=self._n_threads, space=search.space
+    def _bin(self, work: Search | Boosting) -> Binned:
+        """Exact values would let a constrained number move the score either way."""
+        tables, rows, constrained = (
+            self._tables,
+            (work.train, work.valid),
+            np.flatnonzero(work.monotone).tolist(),
         )
+        values = work.exactness.table(tables, *rows, work.seed, constrained)
+        return bin_rows(tables, *rows, n_threads=self._n_threads, space=work.space, values=values)
 
     def run_trial(self, search: Search, trial: Trial) -> Boosted:
         data = self._binned(search)
         return boost(
             data,
-            _constrained(trial.settings, search.monotone),
+            self._constrained(trial.settings, search.monotone, data),
             max_trees=trial.max_trees,
             seed=trial_seed(search.seed),
             n_threads=self._n_threads,
@@ -65,24 +75,34 @@ class TreeTrainer:
         if search := work.search:
             data, settings = self._binned(search), search.stage(self._tables).manifest["best"]["settings"]
         else:
-            data = bin_rows(self._tables, work.train, work.valid, n_threads=self._n_threads, space=work.space)
-            settings = dict(work.settings)
-        whole, most = _constrained(settings, (search or work).monotone), (search or work).max_trees
+            data, settings = self._bin(work), dict(work.settings)
+        whole, most = self._constrained(settings, (search or work).monotone, data), (search or work).max_trees
         if data.valid:
             n_rounds = (fit := grown(data, whole, max_trees=most)).best_round + 1
         else:
             n_rounds = work.n_trees or grown(data.with_held_out(), whole, max_trees=most).best_round + 1
             fit = grown(data, whole, max_trees=n_rounds)
+        values, tables = data.values, self._tables
+
+        def margins(batch: Batch) -> np.ndarray:
+            numbers = values.extend(batch.numbers) if values else batch.numbers
+            return fit.margins(replace(batch, numbers=numbers), n_threads=self._n_threads)
+
+        found = {
+            "n_trees": n_rounds,
+            "n_rows": count(tables, work.train),
+            "exact_values": names_in(values, tables),
+        }
         return Fitted(
-            members=[{"file": MODEL_FILE}],
-            files={MODEL_FILE: fit.text().encode()},
-            scores=work.score(self._tables, partial(fit.margins, n_threads=self._n_threads)),
-            settings=settings
-            | {"space": data.space, "n_trees": n_rounds, "n_rows": count(self._tables, work.train)},
+            members=[{"file": MODEL_FILE} | ({"values": VALUES_FILE} if values else {})],
+            files={MODEL_FILE: fit.text().encode()} | ({VALUES_FILE: values.to_bytes()} if values else {}),
+            scores=work.score(tables, margins),
+            settings=settings | {"space": data.space} | found,
             history=[{"round": i, **record} for i, record in enumerate(fit.history)],
         )
 
-
-def _constrained(settings: Settings, monotone: tuple[int, ...]) -> Settings:
-    """Constraints go by position, so they are no part of the settings that a later fit takes over."""
-    return settings | ({"monotone_constraints": list(monotone)} if monotone else {})
+    @staticmethod
+    def _constrained(settings: Settings, monotone: tuple[int, ...], data: Binned) -> Settings:
+        """Constraints go by position, so they are no part of the settings that a later fit takes over."""
+        n_free = data.train.num_feature() - len(monotone)  # terms, which like categories follow the numbers
+        return settings | ({"monotone_constraints": [*monotone, *[0] * n_free]} if monotone else {})

@@ -8,12 +8,14 @@ from sklearn.metrics import roc_auc_score
 
 from fraud_models.bundle.scorers import NetworkScorer
 from fraud_models.data.batch import Batch
+from fraud_models.data.features.exact_values import N_TERMS, ValueTable
 from fraud_models.data.features.fit import fit_quantiles
 from fraud_models.data.features.parsing import Notation
 from fraud_models.data.features.recode import Recoder
 from fraud_models.data.features.transform import FeatureTransform, Numerical
+from fraud_models.learners.exact_values import telling_numbers
 from fraud_models.learners.networks.architecture import architecture
-from fraud_models.learners.networks.exact_values import ExactValues, telling_numbers
+from fraud_models.learners.networks.exact_values import ExactValues
 from fraud_models.learners.networks.ft_transformer import FTTransformer
 from fraud_models.learners.networks.objectives.supervised import classifier
 from fraud_models.learners.networks.tabm import TabM
@@ -34,11 +36,20 @@ def priced(n_rows, seed, risks_seed=0):
     return Batch(numbers.astype(np.float32), categories.astype(np.int32), label.astype(np.float32), weight)
 
 
-def terms(module, rows):
-    """Those of the first number that it knows."""
-    module.weight.data[0] = torch.eye(2)
-    found = module(torch.tensor(rows.numbers), torch.tensor(rows.categories))
-    return found[:, module.columns[0]].detach().numpy()
+def terms(table, rows, own=False):
+    """Those of its one number, on which trees and networks must agree."""
+    module = ExactValues(table, rows.numbers.shape[1], N_TERMS).train(own)
+    module.weight.data[0] = torch.eye(N_TERMS)
+    found = (
+        module(torch.tensor(rows.numbers), torch.tensor(rows.categories))[:, module.columns[0]]
+        .detach()
+        .numpy()
+    )
+    for_trees = (
+        table.extend_own(rows) if own else ValueTable.from_bytes(table.to_bytes()).extend(rows.numbers)
+    )
+    np.testing.assert_array_equal(for_trees, np.column_stack([rows.numbers, found]))
+    return found
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -55,7 +66,7 @@ def test_a_value_is_described_by_its_own_rows_and_an_unseen_one_by_nothing():
     later.numbers[100:103, PRICE] = -np.inf, np.inf, np.nan
     counts = pd.Series(rows.numbers[:, PRICE]).value_counts()
     n_rows = pd.Series(later.numbers[:, PRICE]).map(counts).fillna(0)
-    found = terms(ExactValues(rows, [PRICE], 2).eval(), later)
+    found = terms(ValueTable.of(rows, [PRICE]), later)
     np.testing.assert_allclose(found[:, 1], n_rows / (n_rows + 1), atol=1e-6)
     assert not found[:103].any()
     assert roc_auc_score(later.label[103:], found[103:, 0]) > 0.65
@@ -63,9 +74,24 @@ def test_a_value_is_described_by_its_own_rows_and_an_unseen_one_by_nothing():
 
 def test_a_training_row_never_sees_its_own_label():
     rows = priced(3000, 0)
-    module = ExactValues(rows, [NOISE], 2)
-    assert roc_auc_score(rows.label, terms(module.eval(), rows)[:, 0]) > 0.7
-    assert roc_auc_score(rows.label, terms(module.train(), rows)[:, 0]) < 0.53
+    table = ValueTable.of(rows, [NOISE])
+    assert roc_auc_score(rows.label, terms(table, rows)[:, 0]) > 0.7
+    assert roc_auc_score(rows.label, terms(table, rows, own=True)[:, 0]) < 0.53
+
+
+def test_soft_labels_count_as_none_since_they_echo_the_labels_of_their_value():
+    rows = priced(3000, 0)
+    by_value = (
+        pd.Series(rows.label).groupby(rows.numbers[:, NOISE], dropna=False).transform("mean").to_numpy()
+    )
+    echoing, flat = (
+        replace(rows, label=np.where(np.arange(3000) % 2, rows.label, soft).astype(np.float32))
+        for soft in (by_value.clip(0.01, 0.99), 0.5)
+    )
+    assert NOISE not in telling_numbers(echoing, None)
+    found = terms(ValueTable.of(echoing, [NOISE]), rows)
+    np.testing.assert_array_equal(found, terms(ValueTable.of(flat, [NOISE]), rows))
+    assert 0.3 < found[:, 2].mean() < 0.5
 
 
 def test_values_are_still_found_in_rows_that_were_stored_under_another_transform():
@@ -76,12 +102,15 @@ def test_values_are_still_found_in_rows_that_were_stored_under_another_transform
     )
     through, direct = (
         Batch(
-            each.numerical[0].apply(prices)[:, None], np.zeros((5000, 0), np.int32), prices % 1, np.ones(5000)
+            each.numerical[0].apply(prices)[:, None],
+            np.zeros((5000, 0), np.int32),
+            prices % 1 > 0.5,
+            np.ones(5000),
         )
         for each in (stored, wanted)
     )
-    module = ExactValues(direct, [0], 2).eval()
-    same = terms(module, Recoder(stored, wanted)(through)) == terms(module, direct)
+    table = ValueTable.of(direct, [0])
+    same = terms(table, Recoder(stored, wanted)(through)) == terms(table, direct)
     assert same.all(1).mean() > 0.999
 
 
@@ -90,7 +119,9 @@ def test_the_exported_graph_finds_the_same_values_and_gives_embeddings(kind, siz
     rows, later, shape = priced(3000, 0), priced(300, 1), architecture(size, paper=False)
     network = classifier(kind(n_numbers=3, cardinalities=[3], architecture=shape))
     without = predict(network, later, torch.device("cpu"))
-    network.encoder.tokenizer.exact_values = ExactValues(rows, [PRICE, NOISE], shape.d_token)
+    network.encoder.tokenizer.exact_values = ExactValues(
+        ValueTable.of(rows, [PRICE, NOISE]), 3, shape.d_token
+    )
     expected, scorer = predict(network, later, torch.device("cpu")), NetworkScorer(to_onnx(network))
     assert np.abs(expected - without).max() > 1e-3
     np.testing.assert_allclose(scorer.margins(later.numbers, later.categories), expected, atol=1e-5)
