@@ -1,11 +1,13 @@
 """Finds the groups of features that hurt, with untuned LightGBM fits that are judged on held-out rows."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from fraud_models.data.batch import Batch
+from fraud_models.data.features.exact_values import ValueTable, telling_numbers
 from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.evaluation.metrics.ranking import average_precision
 
@@ -15,7 +17,7 @@ MIN_GAIN = 0.01  # of AP, as a share, for a change from the usual choice
 _CHANCE_GAIN = 0.5  # divided by the root of the number of frauds, a gain that may well be chance
 _MAX_TRIED = 24  # groups
 # The fits must be able to go deep and long. Some tables keep their signal in fine detail, which shallow trees miss and
-# derived features drown, and a quicker fit would then keep features that cost the real model a third of its AP.
+# derived features drown, and a quicker fit would then keep features that harm the real model.
 _MAX_TREES, _PATIENCE = 1000, 20
 _SETTINGS = {
     "objective": "binary",
@@ -65,14 +67,23 @@ def declined_features(
         return names_of(usual)
     import lightgbm as lgb
 
-    scale = train.weight[train.label == 1].mean()
+    scale, names = train.weight[train.label == 1].mean(), transform.names
+    n_numbers, judged = len(transform.numerical), names_of(frozenset(groups))
+    if columns := telling_numbers(train, valid, [i for i, name in enumerate(names) if name in judged]):
+        values = ValueTable.of(train, columns)  # as the models have them
+        train = replace(train, numbers=values.extend_own(train))
+        valid = replace(valid, numbers=values.extend(valid.numbers))
+        names, n_numbers = (
+            names[:n_numbers] + [""] * values.width + names[n_numbers:],
+            n_numbers + values.width,
+        )
 
     @cache
     def merit(left_out: frozenset) -> float:
         dropped = names_of(left_out)
-        if not (kept := [i for i, name in enumerate(transform.names) if name not in dropped]):
+        if not (kept := [i for i, name in enumerate(names) if name not in dropped]):
             return 0
-        categorical = [place for place, i in enumerate(kept) if i >= len(transform.numerical)]
+        categorical = [place for place, i in enumerate(kept) if i >= n_numbers]
         later = valid.matrix()[:, kept]
         rows = lgb.Dataset(
             train.matrix()[:, kept], train.label, weight=train.weight / scale, categorical_feature=categorical

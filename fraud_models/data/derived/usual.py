@@ -48,7 +48,7 @@ class Usual:
 def unit_of(values: np.ndarray) -> float:
     """Well above it, the scale is logarithmic. Below, it is linear, which leaves room for zeros and refunds."""
     sizes = np.abs(as_float32(values))
-    return float(np.quantile(sizes[np.isfinite(sizes) & (sizes > 0)], 0.01, method="lower")) / 2
+    return float(np.quantile(sizes[np.isfinite(sizes) & (sizes > 0)], 0.01, method="lower")) / 8
 
 
 def steps_of(values: np.ndarray, unit: float | np.ndarray) -> np.ndarray:

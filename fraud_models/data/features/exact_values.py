@@ -10,18 +10,55 @@ A soft label counts as none. Its teacher has read the labels of the same value, 
 
 import io
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fraud_models.data.batch import Batch
 
-MAX_VALUES = 128**2
+MAX_NUMBERS, MAX_VALUES = 8, 128**2
+MIN_EVIDENCE = 5.0  # in standard errors, that rows of one value resemble each other
+MIN_GAIN = 0.002  # the share of the labels' variance within bins that a value's other rows explain
+# Of the residuals on what their values predict. It is lower where a value only marks a passing state of one card.
+MIN_SLOPE = 0.75
 TERMS = ("excess", "labelled", "unlabelled")
 N_FOLDS, N_TERMS = 10, len(TERMS)
 TOLERANCE = 2e-6  # a number that was recoded from other tables has been rounded twice
 HASH_FACTOR, HASH_MODULUS = 7919, 1_000_003
+_PRIOR_ROWS = 5
 _N_BINS, _BINS_PER_UNIT = 56, 7
+
+
+def telling_numbers(rows: Batch, later: Batch | None, apart_from: Collection[int] = ()) -> list[int]:
+    """The numbers whose exact values tell most, of those that clearly tell something that still holds `later`."""
+    rows, later, gains = rows[_has_label(rows)], later and later[_has_label(later)], {}
+    for column, values in enumerate(rows.numbers.T):
+        known = ~np.isnan(values)
+        residual, weight = _residuals(rows, column, rows)[known], rows.weight[known]
+        distinct, value = np.unique(values[known], return_inverse=True)
+        sums, squares, fourths = (np.bincount(value, residual**power) for power in (1, 2, 4))
+        # The products of the residuals of two rows with one value have a mean of zero, if the value tells nothing.
+        products, variances = (
+            (sums**2 - squares) / (squares + 1),
+            2 * (squares**2 - fourths) / (squares + 1) ** 2,
+        )
+        if products.sum() <= MIN_EVIDENCE * math.sqrt(max(variances.sum(), 1e-9)):
+            continue
+        weights = np.bincount(value, weight) + _PRIOR_ROWS
+        expected = (sums[value] - residual) / (weights[value] - weight)
+        if later:
+            place = distinct.searchsorted(later.numbers[:, column]).clip(max=len(distinct) - 1)
+            expected = (sums / weights)[place] * (distinct[place] == later.numbers[:, column])
+            residual, weight = _residuals(later, column, rows), later.weight
+        slope = residual @ expected / max(weight @ expected**2, 1e-9)
+        if slope > MIN_SLOPE:
+            gains[column] = slope * (residual @ expected) / np.sum(residual**2 / weight)
+    best = sorted(
+        (column for column in gains if gains[column] > MIN_GAIN and column not in apart_from),
+        key=lambda column: -gains[column],
+    )
+    return sorted(best[:MAX_NUMBERS])
 
 
 @dataclass(frozen=True)
@@ -41,11 +78,11 @@ class ValueTable:
         for padded, own in zip(starts, values, strict=True):
             padded[: len(own)] = own - np.float32(TOLERANCE)
 
-        is_known = has_label(rows)
+        is_known = _has_label(rows)
         known = replace(rows, label=np.nan_to_num(rows.label), weight=rows.weight * is_known)
-        residuals = np.column_stack([bin_residuals(known, column, known) for column in columns])
+        residuals = np.column_stack([_residuals(known, column, known) for column in columns])
         weights = (each.repeat(len(columns)) for each in (known.weight, rows.weight * ~is_known))
-        cells = (_places(rows.numbers[:, columns], starts) * N_FOLDS + folds(rows)[:, None]).ravel()
+        cells = (_places(rows.numbers[:, columns], starts) * N_FOLDS + _folds(rows)[:, None]).ravel()
         sums = np.column_stack(
             [
                 np.bincount(cells, each.ravel(), (starts.size + 1) * N_FOLDS)
@@ -76,21 +113,21 @@ class ValueTable:
     def extend_own(self, rows: Batch) -> np.ndarray:
         """The same for training rows."""
         places = _places(rows.numbers[:, self.columns], self.starts)
-        terms = self.terms_by_fold[places * N_FOLDS + folds(rows)[:, None]]
+        terms = self.terms_by_fold[places * N_FOLDS + _folds(rows)[:, None]]
         return np.concatenate([rows.numbers, terms.reshape(len(rows), self.width)], axis=1)
 
 
-def has_label(rows: Batch) -> np.ndarray:
+def _has_label(rows: Batch) -> np.ndarray:
     return (rows.label == 0) | (rows.label == 1)
 
 
-def folds(rows: Batch) -> np.ndarray:
+def _folds(rows: Batch) -> np.ndarray:
     """By a hash of the row's cells, so that its copies share its fold."""
     cells = np.column_stack([np.nan_to_num(rows.numbers).view(np.int32), rows.categories]).astype(np.int64)
     return cells @ (np.arange(1, cells.shape[1] + 1) * HASH_FACTOR) % HASH_MODULUS % N_FOLDS
 
 
-def bin_residuals(rows: Batch, column: int, among: Batch) -> np.ndarray:
+def _residuals(rows: Batch, column: int, among: Batch) -> np.ndarray:
     """Each row's weight, times its label's distance from the mean of its bin `among` other rows."""
     own, others = (
         np.nan_to_num((each.numbers[:, column] * _BINS_PER_UNIT + _N_BINS / 2).clip(1, _N_BINS - 1)).astype(

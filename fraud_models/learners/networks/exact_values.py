@@ -67,7 +67,7 @@ def _last_reached(x: Tensor, rising: Tensor) -> Tensor:
 
 
 def _folds(numbers: Tensor, categories: Tensor) -> Tensor:
-    """What the table's `folds` gives, without leaving the device."""
+    """The same folds as the table's, found without leaving the device."""
     cells = torch.cat([numbers.nan_to_num().contiguous().view(torch.int32), categories], 1).long()
     factors = torch.arange(1, cells.shape[1] + 1, device=cells.device) * HASH_FACTOR
     return (cells * factors).sum(1) % HASH_MODULUS % N_FOLDS

@@ -13,8 +13,8 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from fraud_models.data.batch import Batch, feature_matrix
-from fraud_models.data.features.exact_values import ValueTable
-from fraud_models.learners.exact_values import LATEST_SHARE, telling_numbers
+from fraud_models.data.features.exact_values import ValueTable, telling_numbers
+from fraud_models.learners.exact_values import LATEST_SHARE
 from fraud_models.learners.trees.space import PATIENCE, lightgbm_parameters
 
 N_FOLDS = 3

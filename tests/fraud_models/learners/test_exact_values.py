@@ -8,12 +8,11 @@ from sklearn.metrics import roc_auc_score
 
 from fraud_models.bundle.scorers import NetworkScorer
 from fraud_models.data.batch import Batch
-from fraud_models.data.features.exact_values import N_TERMS, ValueTable
+from fraud_models.data.features.exact_values import N_TERMS, ValueTable, telling_numbers
 from fraud_models.data.features.fit import fit_quantiles
 from fraud_models.data.features.parsing import Notation
 from fraud_models.data.features.recode import Recoder
 from fraud_models.data.features.transform import FeatureTransform, Numerical
-from fraud_models.learners.exact_values import telling_numbers
 from fraud_models.learners.networks.architecture import architecture
 from fraud_models.learners.networks.exact_values import ExactValues
 from fraud_models.learners.networks.ft_transformer import FTTransformer

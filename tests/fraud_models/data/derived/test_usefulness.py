@@ -1,12 +1,10 @@
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from fraud_models.config.schema import Data
 from fraud_models.data.batch import Batch
 from fraud_models.data.derived.usefulness import declined_features
 from fraud_models.data.features.fit import fit_transform
-from tests.support import configure
 
 
 def period(seed, turned, n_rows=3000):
@@ -44,21 +42,19 @@ def test_what_hurts_later_rows_goes_and_what_is_optional_stays_only_if_it_helps(
     assert declined(3000) == {"turns", "noise", "idle id"}
 
 
-def test_on_customs_the_rates_of_wide_columns_go_since_they_drown_the_fine_detail(
-    build, public_data, tmp_path
-):
-    """Shallow fits prefer them, 0.70 to 0.39, but the tuned model reaches about 0.8 without them."""
-    rows = pd.read_parquet(public_data / "customs_declarations.parquet").drop(columns="Critical Fraud")
-    rows.sort_values("Date")[:43_200].to_parquet(tmp_path / "traffic.parquet", index=False)
-    data = {
-        "label": "Fraud",
-        "id": "Declaration ID",
-        "time": "Date",
-        "label_delay": "1d",
-        "categorical": ["HS6 Code"],
-    }
-    derivation = build(configure(tmp_path, data)).derivation
-    assert "shares and rates by pairs of columns" in derivation.declined_groups
+def test_a_feature_that_only_repeats_what_exact_values_say_is_not_needed():
+    def period(seed):
+        rng = np.random.default_rng(seed)
+        fee = rng.integers(3000, size=20_000)
+        is_risky = (np.random.default_rng(9).random(3000) < 0.2)[fee]
+        label = (is_risky & (rng.random(20_000) < 0.9)).astype(np.float32)
+        return pa.record_batch({"fee": fee / 100, "echo": is_risky + rng.normal(0, 0.3, 20_000)}), label
+
+    periods = period(0), period(1)
+    transform, _ = fit_transform(periods[0][0], Data(source="", label="y"), typed=True)
+    train, valid = (Batch(*transform.apply(raw), label, np.ones(len(label))) for raw, label in periods)
+    judged = {"derived": {"group": ["echo"]}, "optional": ["group"], "ids": [], "seed": 0}
+    assert declined_features(transform, train, valid, **judged) == {"echo"}
 
 
 def test_few_frauds_decide_nothing():
