@@ -15,13 +15,13 @@ def fit_logistic(
 ) -> np.ndarray:
     """The intercept, then a slope for each column. The slopes' prior is centred on their `start`.
 
-    The intercept has no prior, so the mean probability is the fraud rate.
+    The intercept has no prior, so the mean probability is the fraud rate. Labels may be soft.
     """
     from scipy.optimize import minimize
 
-    fraud, design = label == 1, np.column_stack([np.ones(len(label)), inputs])
+    fraud, design = label.astype(float), np.column_stack([np.ones(len(label)), inputs])
     # Frauds then count for their effective number, which is what the prior is weighed against.
-    weight = weight * (weight[fraud].sum() / np.square(weight[fraud]).sum())
+    weight = weight * (fraud @ weight / (fraud @ np.square(weight)))
 
     def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         log_odds, away = design @ parameters, (parameters - start)[1:]

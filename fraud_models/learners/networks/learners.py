@@ -21,6 +21,7 @@ ENCODER_FILE, MODEL_FILE = "encoder.safetensors", "model.onnx"
 _OBJECTIVES = {"ssl": "SSL", "dml": "DML", "guided": "SSL with labels"}
 MAX_VALID_ROWS = 500_000
 SMALL_PRODUCTS = 1_000_000  # for one row: `ft-small` with 60 features, or TabM with 100
+GENTLE_RATE = 4e-4  # for fine-tuning a pre-trained encoder. A higher one forgets more than it learns
 UNTUNED_EPOCHS = 10  # with no validation period to stop on, and no earlier fit to go by
 
 
@@ -198,4 +199,10 @@ def _schedule(model: Model, task: Task, given: Training, objective: ObjectiveNam
     plan = replace(
         schedule(objective, model.size, paper=_follows_paper(model, task), n_rows=n_rows), **changes
     )
+    if (
+        objective == "supervised"
+        and model.pretraining
+        and not (given.learning_rate or _follows_paper(model, task))
+    ):
+        plan = replace(plan, learning_rate=min(plan.learning_rate, GENTLE_RATE))
     return replace(plan, epochs=min(plan.epochs, most or plan.epochs))

@@ -39,7 +39,7 @@ from fraud_models.learners.networks.learners import (
 )
 from fraud_models.learners.networks.objectives.objective import Objective
 from fraud_models.learners.networks.objectives.registry import build_objective
-from fraud_models.learners.networks.objectives.supervised import Classifier
+from fraud_models.learners.networks.objectives.supervised import Classifier, Supervised
 from fraud_models.learners.networks.tabm import TabM
 from fraud_models.learners.networks.training.checkpoint import (
     dump_state,
@@ -49,6 +49,7 @@ from fraud_models.learners.networks.training.checkpoint import (
 )
 from fraud_models.learners.networks.training.export import to_onnx
 from fraud_models.learners.networks.training.loop import fit, predict
+from fraud_models.learners.networks.training.probe import PROBE_ROWS, fit_head
 from fraud_models.learners.networks.training.state import State
 from fraud_models.learners.work import Fitted
 from fraud_models.progress import Meter
@@ -112,6 +113,9 @@ class NetworkTrainer:
             classifier.encoder.tokenizer.exact_values = ExactValues(
                 values, n_numbers, work.architecture.d_token
             )
+        if work.start and not work.paper and isinstance(classifier, Supervised):
+            first = rebatch(self.training_batches(work)(0), PROBE_ROWS)
+            fit_head(classifier, next(first), self._device)
         history = self._train(work, name, classifier, self._validation_batches(work))
         files = work.start.files(self._tables) if work.start and not work.paper else {}
         losses = [record.get("valid_loss", -record["epoch"]) for record in history]

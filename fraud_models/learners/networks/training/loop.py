@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from fraud_models.data.batch import Batch
@@ -77,19 +78,28 @@ def fit(
     return history
 
 
-@torch.no_grad()
 def predict(classifier: Classifier, batch: Batch, device: torch.device) -> np.ndarray:
-    """Each row's log-odds of fraud, computed in float32."""
+    """Each row's log-odds of fraud."""
+    return (
+        apply_in_parts(classifier, classifier.margin, batch, device)
+        if len(batch)
+        else np.empty(0, np.float32)
+    )
+
+
+@torch.no_grad()
+def apply_in_parts(
+    classifier: Classifier, output: Callable[[Tensor, Tensor], Tensor], batch: Batch, device: torch.device
+) -> np.ndarray:
+    """One of the classifier's functions of numbers and categories, in float32 and without dropout."""
     classifier.to(device).eval()
-    n_rows = hardware.micro_batch_rows(classifier.encoder, device, bfloat16=False)
-    margins = np.empty(len(batch), np.float32)
+    n_rows, parts = hardware.micro_batch_rows(classifier.encoder, device, bfloat16=False), []
     for start in range(0, len(batch), n_rows):
-        rows = slice(start, start + n_rows)
-        numbers, categories = (
-            torch.tensor(x[rows], device=device) for x in (batch.numbers, batch.categories)
+        inputs = (
+            torch.tensor(x[start : start + n_rows], device=device) for x in (batch.numbers, batch.categories)
         )
-        margins[rows] = classifier.margin(numbers, categories).cpu().numpy()
-    return margins
+        parts.append(output(*inputs).cpu().numpy())
+    return np.concatenate(parts)
 
 
 def _has_stalled(history: list[dict[str, float]], schedule: Schedule) -> bool:
