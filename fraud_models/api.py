@@ -18,6 +18,7 @@ from fraud_models.bundle.raw import is_frame, is_polars, raw_batches
 from fraud_models.cli.pipeline import Pipeline
 from fraud_models.cli.template import write_template
 from fraud_models.cli.terminal import show, show_said
+from fraud_models.config.keys import PATH_KEYS, flattened
 from fraud_models.config.load import apply_override
 from fraud_models.config.schema import Config, Data
 from fraud_models.errors import InputError
@@ -27,7 +28,6 @@ from fraud_models.storage.lock import exclusive
 
 CONFIG_FILE, SOURCE_FILE = "from-python.yaml", "from-python.parquet"
 _DRAFT = "draft-"
-_PATHS = ("workdir", "data.source", "data.outcomes.source", "pretrain.start_from")
 
 
 @dataclass(frozen=True)
@@ -128,17 +128,13 @@ def _write_config(source: Any, keys: dict[str, Any]) -> str:
     return file.uri
 
 
-def _overrides(keys: dict[str, Any], section: str = "") -> list[str]:
+def _overrides(keys: dict[str, Any]) -> list[str]:
     """As `--set` takes them. A path is made whole, since the caller's start at the current folder."""
-    found = []
-    for name, value in keys.items():
-        of_data = not section and name in Data.model_fields and name not in Config.model_fields
-        key = f"data.{name}" if of_data else section + name
-        if isinstance(value, dict) and key != "monotone":  # a column's name may hold a dot
-            found += _overrides(value, f"{key}.")
-        else:
-            given = Location(os.path.expandvars(value)).uri if key in _PATHS and value else value
-            found.append(f"{key}={json.dumps(given, ensure_ascii=False, default=_plain)}")
+    found, of_data = [], Data.model_fields.keys() - Config.model_fields.keys()
+    for key, value in flattened(keys):
+        whole = f"data.{key}" if key.partition(".")[0] in of_data else key
+        given = Location(os.path.expandvars(value)).uri if whole in PATH_KEYS and value else value
+        found.append(f"{whole}={json.dumps(given, ensure_ascii=False, default=_plain)}")
     return found
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
@@ -51,6 +51,11 @@ def load_bundle(
     contents = Contents.read(location := Location(folder))
     address = os.fspath(store) if store else contents.store_address(location)
     return Bundle(contents, threads=threads, past=open_past(contents, address, history, outcomes))
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """A name that is taken, in any case, gets "fraud_" in front."""
+    return free_name(f"fraud_{name}", taken) if name in map(str.lower, taken) else name
 
 
 class Bundle:
@@ -223,12 +228,8 @@ class Bundle:
             decided["reasons"] = {name: json_value(row[name]) for name in names}
         return decided
 
-    def decided_schema(self, *, reasons: bool, beside: Iterable[str] = ()) -> pa.Schema:
-        """What `decide` gives for a table. A name that a column `beside` it has already gets "fraud_" in front."""
+    def decided_schema(self, *, reasons: bool, beside: Collection[str] = ()) -> pa.Schema:
+        """What `decide` gives for a table, under names that no column `beside` it has."""
         kinds = {"score": pa.float64(), "decision": pa.string()} | (FIELDS if self.let_through else {})
-        taken, fields = {name.lower() for name in beside}, []
-        for name, kind in (kinds | dict.fromkeys(REASON_COLUMNS if reasons else [], pa.string())).items():
-            while name in taken:
-                name = f"fraud_{name}"
-            fields.append((name, kind))
-        return pa.schema(fields)
+        kinds |= dict.fromkeys(REASON_COLUMNS if reasons else [], pa.string())
+        return pa.schema((free_name(name, beside), kind) for name, kind in kinds.items())

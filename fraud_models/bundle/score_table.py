@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from fraud_models.bundle.bundle import Bundle
+from fraud_models.bundle.bundle import Bundle, free_name
 from fraud_models.data.features.transform import column_labels
 from fraud_models.data.sources.output import write_table
 from fraud_models.data.sources.source import Source
@@ -46,7 +46,7 @@ def embed_table(bundle: Bundle, source: Source, output: Location) -> int:
         found = bundle.embed(raw)
         return [pa.ListArray.from_arrays(np.arange(len(found) + 1) * found.shape[1], found.ravel())]
 
-    name = "fraud_embedding" if (bundle.id_column or _ROW).lower() == "embedding" else "embedding"
+    name = free_name("embedding", [bundle.id_column or _ROW])
     return _write(
         bundle, source, output, pa.schema([(name, pa.list_(pa.float32()))]), embedded, bundle.deriving.columns
     )

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from fraud_models.config.keys import PATH_KEYS, flattened, with_settings
 from fraud_models.config.schema import Config
 from fraud_models.errors import InputError, suggestion
 from fraud_models.storage.location import Location
@@ -48,13 +49,10 @@ def make_config(settings: dict[str, Any], overrides: Sequence[str] = (), *, base
         config = Config.model_validate({key: value for key, value in settings.items() if value is not None})
     except ValidationError as error:
         raise InputError("\n".join(_describe(fault) for fault in error.errors())) from None
-    paths: dict[str, Any] = {"source": _resolve(config.data.source, base)}
-    if outcomes := config.data.outcomes:
-        paths["outcomes"] = outcomes.model_copy(update={"source": _resolve(outcomes.source, base)})
-    resolved = {"workdir": _resolve(config.workdir, base), "data": config.data.model_copy(update=paths)}
-    if start := config.pretrain.start_from:
-        resolved["pretrain"] = config.pretrain.model_copy(update={"start_from": _resolve(start, base)})
-    return config.model_copy(update=resolved)
+    given = dict(flattened(config.model_dump()))
+    return with_settings(
+        config, {key: _resolve(given[key], base) for key in PATH_KEYS if given.get(key) is not None}
+    )
 
 
 def _parse(text: bytes | str, origin: str) -> Any:

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from fraud_models.config.keys import with_settings
 from fraud_models.config.models import BLEND, MODELS
 from fraud_models.config.schema import Config
 from fraud_models.data.tables.tables import Tables
@@ -41,9 +42,7 @@ class Cuts:
         (Location(config.workdir) / CUTS).write_json(_saved(config) | {_key(config, tables): asdict(self)})
 
     def applied_to(self, config: Config) -> Config:
-        for key, value in self.settings.items():
-            config = _changed(config, key.split("."), tuple(value) if isinstance(value, list) else value)
-        return config
+        return with_settings(config, self.settings)
 
     def described(self, whole: Config, *, has_cg: bool) -> dict[str, Any]:
         """For the report."""
@@ -76,13 +75,6 @@ def _saved(config: Config) -> dict[str, Any]:
 
 def _key(config: Config, tables: Tables) -> str:
     return fingerprint(tables.fingerprint, config.model_dump(mode="json", include=_OF_TRAINING))
-
-
-def _changed(section: Any, path: list[str], value: Any) -> Any:
-    name, *rest = path
-    if isinstance(section, dict):
-        return section | {name: value}
-    return section.model_copy(update={name: _changed(getattr(section, name), rest, value) if rest else value})
 
 
 def _listed(words: list[str], between: str = ", ") -> str:

@@ -4,13 +4,13 @@ import argparse
 import os
 import re
 import tempfile
-from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from fraud_models import __version__
 from fraud_models.bundle.manifest import Contents
+from fraud_models.config.keys import flattened, with_settings
 from fraud_models.config.schema import Config
 from fraud_models.errors import TabfraudError
 from fraud_models.job import job_parser, run_job
@@ -47,8 +47,12 @@ def log_release(config: Config) -> None:
             mlflow.set_experiment(config.mlflow.experiment)
             tags = {RELEASE_TAG: bundle.release, "tabfraud.model": bundle.manifest["name"]}
             with mlflow.start_run(run_name=bundle.manifest["lineage"].get("day") or "run", tags=tags) as run:
-                mlflow.log_params(dict(_flat(config.model_dump(mode="json", exclude={"mlflow"}))))
-                _log_comparison(client, run.info, workdir, bundle)
+                results = _results_of(workdir, bundle)
+                cut = results and results.get("time_budget")
+                used = with_settings(config, cut["settings"]) if cut else config
+                mlflow.log_params(_parameters(used.model_dump(mode="json", exclude={"mlflow"})))
+                if results:
+                    _log_comparison(client, run.info, workdir, results)
                 with tempfile.TemporaryDirectory() as folder:
                     mlflow.log_artifacts(save_model(workdir, bundle, Path(folder)), MODEL)
             if not any(each.name == name for each in client.search_registered_models(f"name = {name!r}")):
@@ -61,13 +65,16 @@ def log_release(config: Config) -> None:
     say("note", f"In MLflow: models:/{name}/{registered.version}")
 
 
-def _log_comparison(client: Any, run: Any, workdir: Location, bundle: Contents) -> None:
-    """That of the run which made the bundle, if one did. Each model is a child run, whose steps are its trials."""
+def _results_of(workdir: Location, bundle: Contents) -> dict[str, Any] | None:
+    """Those of the run that made the bundle, if one did."""
+    results = (workdir / RESULTS).read_json() if (workdir / RESULTS).is_file() else None
+    return results if results and results["shipped"].get("release") == bundle.release else None
+
+
+def _log_comparison(client: Any, run: Any, workdir: Location, results: dict[str, Any]) -> None:
+    """Each model is a child run, whose steps are its trials."""
     from mlflow.entities import Metric, Param
 
-    results = (workdir / RESULTS).read_json() if (workdir / RESULTS).is_file() else None
-    if not results or results["shipped"].get("release") != bundle.release:
-        return
     client.log_text(run.run_id, (workdir / REPORT).read().decode(), REPORT)
     client.log_dict(run.run_id, results, RESULTS)
     for model in results["models"]:
@@ -86,7 +93,7 @@ def _log_comparison(client: Any, run: Any, workdir: Location, bundle: Contents) 
                 for trial in trials
                 for key in trial.keys() & {"valid_ap", "valid_loss"}
             ]
-        client.log_batch(child, figures, [Param(key, value) for key, value in _flat(model["settings"])])
+        client.log_batch(child, figures, [Param(*each) for each in _parameters(model["settings"]).items()])
         client.set_terminated(child)
 
 
@@ -107,13 +114,12 @@ def save_model(workdir: Location, bundle: Contents, folder: Path) -> str:
     return str(folder / MODEL)
 
 
-def _flat(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in settings.items():
-        name = prefix + re.sub(r"[^\w-]", "_", key)
-        if isinstance(value, dict) and key != "monotone":  # whose keys are the user's columns
-            yield from _flat(value, f"{name}.")
-        elif value not in (None, [], {}):
-            yield name, str(value)[:500]
+def _parameters(settings: dict[str, Any]) -> dict[str, str]:
+    return {
+        re.sub(r"[^\w.-]", "_", key): str(value)[:500]
+        for key, value in flattened(settings)
+        if value not in (None, [], {})
+    }
 
 
 def _job(config: Config, _: argparse.Namespace) -> None:

@@ -33,6 +33,10 @@ def test_a_run_survives_a_server_that_is_down_and_is_then_logged_once_and_scores
         return json.loads(done.stdout)
 
     assert "not in MLflow" in command("report", *config)["warnings"][-1]
+    results = json.loads((workdir / "results.json").read_text())
+    (workdir / "results.json").write_text(
+        json.dumps(results | {"time_budget": {"settings": {"search.max_trees": 70}}})
+    )
     with mlflow_server(tmp_path, port):
         for name in ("register", "report"):
             assert (reported := command(name, *config))["warnings"] == []
@@ -45,6 +49,7 @@ def test_a_run_survives_a_server_that_is_down_and_is_then_logged_once_and_scores
         }
         assert runs.keys() == {"run", *finished.models}
         assert runs["run"].data.params["search.trials"] == "5"
+        assert runs["run"].data.params["search.max_trees"] == "70"
         assert runs["lgbm-cg"].data.metrics["test_ap"] == reported["leaderboard"][0]["test_ap"]
         assert len(client.get_metric_history(runs["lgbm-cg"].info.run_id, "trial.rung_0.valid_ap")) == 5
         assert "report.html" in [each.path for each in client.list_artifacts(version.run_id)]

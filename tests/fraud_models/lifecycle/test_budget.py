@@ -60,6 +60,12 @@ def test_with_hardly_any_time_one_model_has_few_trees_that_learn_faster(spend):
     assert settings["learning_rate"] == 0.3
 
 
+def test_trees_are_not_cut_to_the_fewest_where_their_soft_labels_take_far_longer(spend):
+    cuts, plan = spend(1, "models=[lgbm-imputed]")
+    assert plan.models == ["lgbm-imputed"]
+    assert cuts.settings.get("search.max_trees", 1000) >= 100
+
+
 def test_networks_that_are_too_slow_are_left_out_and_their_time_goes_to_the_search(spend):
     cuts, plan = spend(300, a_row=1)
     assert cuts.settings == {"models": ["lgbm-cg", "lgbm-imputed"]}
