@@ -1,7 +1,7 @@
 """The table of exact values that a piece of work trains with."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fraud_models.config.models import Model
 from fraud_models.data.batch import Batch
@@ -44,7 +44,9 @@ class Exactness:
         else:
             days = splits_of(train.period)
             first_late = int(len(days) * (1 - LATEST_SHARE))
-            early, late = (replace(train, period=part) for part in (days[:first_late], days[first_late:]))
+            early, late = (
+                Rows("labelled", part, subset=train.subset) for part in (days[:first_late], days[first_late:])
+            )
             later = sample(late) if count(tables, early) and count(tables, late) else None
             columns = telling_numbers(sample(early) if later else rows, later, apart_from)
         return ValueTable.of(rows, columns) if columns else None

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from fraud_models.data.derived.usual import NO_STEPS, Usual
+from fraud_models.data.derived.usual import Usual, is_counted
 from fraud_models.data.features.fit import MAX_CATEGORIES
 
 N_FOLDS = 10
@@ -202,7 +202,8 @@ class Ledger:
         values, places = np.unique(tallying.values(cells), return_inverse=True)
         n_rows, n_groups, steps = len(label), len(tallying.groups), tallying.steps(cells)
         of_rows, units = np.zeros((*places.shape, 3), np.int64), np.rint(weight[known] * _UNITS)
-        of_rows[..., 0], of_rows[:, n_groups:, 1], of_rows[:, n_groups:, 2] = 1, steps != NO_STEPS, steps
+        of_rows[..., 0] = 1
+        of_rows[:, n_groups:, 1:] = np.stack([np.ones_like(steps), steps], 2) * is_counted(steps)[..., None]
         of_labels = np.column_stack([0 * units, units, units * label[known]]).astype(np.int64)
         sums = np.concatenate([of_rows.reshape(-1, 3), of_labels.repeat(n_groups, axis=0)])
         entries = np.append(

@@ -57,6 +57,11 @@ def steps_of(values: np.ndarray, unit: float | np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.rint((logarithm + _LARGEST) * _STEPS) + 1, nan=NO_STEPS).astype(np.int64)
 
 
+def is_counted(steps: np.ndarray) -> np.ndarray:
+    """A zero often marks a mere check of a card, or a fault in the feed, and would drag a mean of logarithms far."""
+    return (steps != NO_STEPS) & (steps != _LARGEST * _STEPS + 1)
+
+
 def find_usual(
     categories: Mapping[str, np.ndarray], numbers: Mapping[str, np.ndarray]
 ) -> tuple[list[Usual], dict[str, float]]:
@@ -89,8 +94,8 @@ def find_usual(
 
 def _within(steps: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, float]:
     """Each row's distance from its category's mean, and the share of variance between categories, free of chance."""
-    known = steps != NO_STEPS
-    n_rows, total = np.bincount(codes, known), np.bincount(codes, steps)
+    known = is_counted(steps)
+    n_rows, total = np.bincount(codes, known), np.bincount(codes, steps * known)
     left = (steps - (total / np.maximum(n_rows, 1))[codes]) * known
     n_compared = known.sum() - np.count_nonzero(n_rows)
     if n_compared < _MIN_COMPARED:

@@ -5,6 +5,7 @@ The first gradients through a random head would undo much of what pre-training h
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fraud_models.data.batch import Batch
 from fraud_models.evaluation.decisions.logistic import fit_logistic
@@ -20,7 +21,13 @@ def fit_head(classifier: Supervised, rows: Batch, device: torch.device) -> None:
     rows = rows[(rows.weight > 0) & ~np.isnan(rows.label)]
     if not 0 < rows.label.sum() < len(rows):
         return
-    inputs = apply_in_parts(classifier, classifier.encoder, rows, device).clip(0)
+
+    def embed(numbers: Tensor, categories: Tensor) -> Tensor:
+        if values := classifier.encoder.tokenizer.exact_values:
+            values.train()  # so that a row does without its own label
+        return classifier.encoder(numbers, categories).relu()
+
+    inputs = apply_in_parts(classifier, embed, rows, device)
     start, precision = np.zeros(1 + inputs.shape[1]), _STEADINESS * np.eye(inputs.shape[1])
     fitted = fit_logistic(
         inputs, rows.label, rows.weight, start=start, precision=precision, least_slope=-np.inf
