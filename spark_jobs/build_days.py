@@ -13,7 +13,7 @@ from fraud_models.data.checks.finding import Finding, stop_if_wrong, warn_of_fai
 from fraud_models.data.checks.heavy_rows import Heaviest
 from fraud_models.data.derived.derivation import Derivation
 from fraud_models.data.features.clock import read_time
-from fraud_models.data.features.fit import notation_of
+from fraud_models.data.features.fit import notation_of, with_numbers
 from fraud_models.data.features.growth import grown
 from fraud_models.data.features.transform import TRANSFORM_FILE, FeatureTransform
 from fraud_models.data.history.settings import OUTCOMES, History
@@ -74,6 +74,8 @@ def _build(builder: Builder, load: Load) -> None:
         events = builder.with_history(events, history)
         first_days = _FirstDays.fit(builder, load, events, end, history)
         derivation = first_days.sample.deriver.derivation
+    elif load.derived and load.derived.suits(history, builder.features):
+        derivation = derivation.joined(load.derived)
     facts = first_days.facts if first_days else stage.manifest
     files = (
         first_days.files
@@ -95,15 +97,13 @@ def _build(builder: Builder, load: Load) -> None:
         growth_days = list(each_day(date.fromisoformat(facts["start"]), end))[
             _DAYS_BETWEEN_GROWTH::_DAYS_BETWEEN_GROWTH
         ]
-    transforms, findings = _grow(builder, events, census, before, deriver, growth_days)
+    adopted = [name for name in load.wanted if name in derivation.names and name not in before.names]
+    transforms, findings = _grow(builder, events, census, before, deriver, growth_days, adopted)
     transform = [before, *transforms.values()][-1]
 
-    # Recent rows are encoded again, so that those which brought a new category get its code.
-    days = (
-        stored.to_write((end - GROWTH_DAYS * DAY).isoformat() if transforms else None)
-        if stored
-        else census.splits
-    )
+    # Recent rows are encoded again, so that those which brought a new category get its code. All get a new feature.
+    again_since = date.min if set(adopted) & set(transform.names) else end - GROWTH_DAYS * DAY
+    days = stored.to_write(again_since.isoformat() if transforms else None) if stored else census.splits
     selection = Selection.from_json(json.loads(files[SELECTION_FILE]))
     encoder = builder.encoder(
         transform, selection, census, deriver, {}, first if transform != first else None
@@ -128,6 +128,7 @@ def _build(builder: Builder, load: Load) -> None:
         "transforms": named or facts.get("transforms", {}),
         "left_out": left_out,
         "features": builder.features,
+        "derived": deriver.derivation.to_json(),
     }
     if stored:
         replacements = stored.begin(added, growth)
@@ -169,7 +170,11 @@ def _derive(
         # A day that the source holds only in part counts as it is stored.
         events = events.withColumn(OUTCOMES, F.when(is_among(stored.given), F.col(OUTCOMES)))
         events = builder.with_history(events, derivation.history, kept)
-    ledger = draw_ledger(derivation, builder.data, builder.features, counted, n_rows, stored=kept)
+    trusted = ~_day().isin(list(load.config.daily.skip))
+    kept = None if kept is None else kept.where(trusted)
+    ledger = draw_ledger(
+        derivation, builder.data, builder.features, counted.where(trusted), n_rows, stored=kept
+    )
     return events, Deriver(derivation, notation_of(builder.data), ledger, by_day=True)
 
 
@@ -179,7 +184,7 @@ def _day() -> Column:
 
 def _without_skipped_labels(rows: DataFrame, config: Config) -> DataFrame:
     """For history, the payments of a skipped day were made, but their labels are not to be trusted."""
-    if not (skipped := list(config.daily.skip)):
+    if not (skipped := list(config.daily.skip)) or OUTCOMES not in rows.columns:
         return rows
     return rows.withColumn(OUTCOMES, F.filter(OUTCOMES, lambda _: ~_day().isin(skipped)))
 
@@ -292,8 +297,12 @@ def _grow(
     transform: FeatureTransform,
     deriver: Deriver,
     days: list[date],
+    adopted: list[str],
 ) -> tuple[dict[str, FeatureTransform], list[Finding]]:
-    """For each of `days` by which the transform has grown, what it then is. New columns are checked for leaks."""
+    """For each of `days` by which the transform has grown, what it then is. New columns are checked for leaks.
+
+    The `adopted` features are derived ones that a later run has chosen, so they wait for no labels.
+    """
     since = (min(days, default=date.max) - GROWTH_DAYS * DAY).isoformat()
     n_rows = sum(census.count(split=day) for day in census.splits if day >= since)
     transforms, findings, features = {}, [], builder.features
@@ -308,7 +317,12 @@ def _grow(
             raw, derivation = deriver.raw(rows, features), deriver.derivation
             raw = raw.select([name for name in raw.schema.names if name not in derivation.declined])
             later = grown(
-                transform, raw, is_fraud, builder.data, typed=builder.typed, derived=derivation.names
+                with_numbers(transform, raw, (name for name in adopted if name not in transform.names)),
+                raw,
+                is_fraud,
+                builder.data,
+                typed=builder.typed,
+                derived=derivation.names,
             )
             if later != transform:
                 sample = Sample.of(rows.sort_by("_key"), features, later, {}, deriver)

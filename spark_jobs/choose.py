@@ -46,14 +46,14 @@ def candidates(
         fraud_rate = round(
             float(np.average(label[known], weights=plain_weights(drawn, data, by_decision)[known])), 6
         )
-    some, free = raw[:MAX_ROWS], (each.name for each in plain.numerical if each.name not in config.monotone)
+    some = raw[:MAX_ROWS]
     usual = find_usual(
         {
             name: Hasher(plain.notation).column(some[name], name)
             for name, n in n_distinct.items()
             if n > MIN_VALUES
         },
-        {name: plain.raw_numbers(some[name], name) for name in free},
+        {each.name: plain.raw_numbers(some[each.name], each.name) for each in plain.numerical},
     )
     tallying = Tallying(wide_groups(n_distinct, len(raw)), fraud_rate, by_decision, *usual)
     return replace(begun, times=times.usable, tallying=tallying if tallying.tallied else None), times.refused

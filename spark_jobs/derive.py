@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from fraud_models.config.schema import Data
 from fraud_models.data.derived.derivation import Derivation, with_columns
-from fraud_models.data.derived.tallies import Ledger, category_column
+from fraud_models.data.derived.tallies import Ledger
 from fraud_models.data.features.clock import DAY, read_times
 from fraud_models.data.features.fit import notation_of
 from fraud_models.data.features.parsing import Notation
@@ -72,7 +72,7 @@ class Deriver:
     def stored(self) -> list[str]:
         """The columns that daily tables keep, so that the next update can tally their rows again."""
         tallying = self.derivation.tallying
-        return list(map(category_column, range(len(tallying.columns)))) if tallying and self.by_day else []
+        return tallying.stored_columns if tallying and self.by_day else []
 
     def raw(self, events: pa.RecordBatch, features: list[str]) -> pa.RecordBatch:
         raw, derivation, added = raw_features(events, features), self.derivation, dict[str, np.ndarray]()
@@ -127,8 +127,13 @@ def draw_ledger(
 
     parts = [drawn(events, [raw_column(features.index(name)) for name in tallying.columns])]
     cells = [derivation.tallied_cells(raw_features(parts[0], features), notation_of(data))]
-    if stored is not None:
-        parts.append(drawn(stored, columns := list(map(category_column, range(len(tallying.columns))))))
+    # Rows that were stored before a column was tallied count as missing in it, or not at all if they have no cell.
+    columns = tallying.stored_columns
+    if stored is not None and (present := [name for name in columns if name in stored.columns]):
+        filled = {
+            name: F.nvl(name if name in present else F.lit(None), F.lit(0).cast("long")) for name in columns
+        }
+        parts.append(drawn(stored.where(F.coalesce(*present).isNotNull()).withColumns(filled), columns))
         cells.append(np.column_stack([parts[1][column].to_numpy() for column in columns]))
     if data.label_probability:  # the source may spell it as text
         parsed = (notation_of(data).numbers(part["_logged"], data.label_probability) for part in parts)

@@ -95,6 +95,12 @@ class Derivation:
         every = {*names, *(name for title in groups for name in self.groups[title])}
         return replace(self, times=times, tallying=tallying, declined=sorted(every), declined_groups=groups)
 
+    def joined(self, other: "Derivation") -> "Derivation":
+        """With the times and tallies that a later run has chosen. None is given up, since stored rows have them."""
+        ours, theirs = self.tallying, other.tallying
+        tallying = ours.joined(theirs) if ours and theirs else ours or theirs
+        return replace(self, times=list(dict.fromkeys(self.times + other.times)), tallying=tallying)
+
     def suits(self, history: History | None, features: Collection[str]) -> bool:
         """Whether this choice can be kept for a table with these features and this history."""
         keys = [

@@ -25,11 +25,6 @@ _UNITS = 16  # of a weight. Sums are whole numbers, so that they are the same in
 _USUAL_TITLE = "numbers against the usual for their category"
 
 
-def category_column(position: int) -> str:
-    """The column of a tallied column's cells, in daily tables."""
-    return f"_category_{position}"
-
-
 def wide_groups(n_distinct: dict[str, int], n_rows: int) -> list[list[str]]:
     """From the number of values in each categorical column. A pair has a wide column, and the widest come first."""
     widest = sorted(n_distinct, key=lambda name: -n_distinct[name])
@@ -54,6 +49,9 @@ class Tallying:
     by_decision: Sequence[float] = (1, 1)
     usual: list[Usual] = field(default_factory=list)
     units: dict[str, float] = field(default_factory=dict)  # of the numbers in `usual`
+    earlier: list[str] = field(
+        default_factory=list
+    )  # the columns that daily tables had before more were joined
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Tallying":
@@ -71,6 +69,26 @@ class Tallying:
     def columns(self) -> list[str]:
         """Those of a row's cells."""
         return self.categories + sorted(self.units)
+
+    @property
+    def stored_columns(self) -> list[str]:
+        """Where daily tables keep the cells."""
+        order = self.earlier + [name for name in self.columns if name not in self.earlier]
+        return [f"_category_{order.index(name)}" for name in self.columns]
+
+    def joined(self, other: "Tallying") -> "Tallying":
+        """With the other's tallies too. What is stored already keeps its place and its meaning."""
+        if set(other.names) <= set(self.names):
+            return self
+        usual = {each.category: each for each in self.usual}
+        usual |= {each.category: usual.get(each.category, each).joined(each) for each in other.usual}
+        return replace(
+            self,
+            groups=self.groups + [group for group in other.groups if group not in self.groups],
+            usual=list(usual.values()),
+            units=other.units | self.units,
+            earlier=list(dict.fromkeys(self.earlier + self.columns)),
+        )
 
     def names_of(self, group: list[str]) -> list[str]:
         what = f"this {' and '.join(group)}"

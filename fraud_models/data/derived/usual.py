@@ -36,6 +36,18 @@ class Usual:
         quantities = [*self.numbers, *map(" per ".join, self.ratios)]
         return [f"{quantity}, over the usual for this {self.category}" for quantity in quantities]
 
+    @property
+    def exponents(self) -> dict[str, dict[str, int]]:
+        """For each feature, whether it rises (1) or falls (-1) with each of its numbers."""
+        powers = [*({number: 1} for number in self.numbers), *({a: 1, b: -1} for a, b in self.ratios)]
+        return dict(zip(self.names, powers, strict=True))
+
+    def joined(self, other: "Usual") -> "Usual":
+        numbers = self.numbers + [each for each in other.numbers if each not in self.numbers]
+        return Usual(
+            self.category, numbers, self.ratios + [each for each in other.ratios if each not in self.ratios]
+        )
+
     def features(self, steps: np.ndarray, n_known: np.ndarray, total: np.ndarray) -> np.ndarray:
         """[rows, names], from three of [rows, numbers]: a row's own steps, and the count and sum of others'."""
         mean = np.where((steps != NO_STEPS) & (n_known > 0), total / np.maximum(n_known, 1), np.nan)

@@ -43,10 +43,7 @@ def tables_stage(config: Config, owner: str = RUN) -> Stage:
 def settings_fingerprint(config: Config, owner: str = RUN) -> str:
     """Of the settings that shape the tables."""
     periods = [str(config.daily.start), config.daily.window] if owner in (BACKTEST, DAILY) else config.split
-    constrained = sorted(config.monotone)  # nothing is derived from these
-    return fingerprint(
-        config.data, config.data.states_delay, periods, config.preset, config.seed, *constrained
-    )
+    return fingerprint(config.data, config.data.states_delay, periods, config.preset, config.seed)
 
 
 def builder_version(stage: Stage) -> str:

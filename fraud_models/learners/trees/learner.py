@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fraud_models.config.models import Model
-from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import InputError, suggestion
@@ -16,6 +15,7 @@ from fraud_models.learners.trees.space import UNTUNED, Ranges, Space, within
 from fraud_models.learners.work import Engine, Fitted, Learner, Task, Work
 
 MIN_ROWS_TO_PRUNE = 10_000  # on fewer rows, a whole trial costs little more than starting one
+UNUSED = 2  # in place of a direction
 _NARROWER_SPACE = 4  # ours needs so many times fewer trials than the paper's
 _BESIDE_LIGHTGBMS = ("space", "n_trees", "n_rows", "exact_values")  # of a fit's settings
 
@@ -29,7 +29,7 @@ class Search(Work):
     space: Space = "paper"
     imputing: Imputing | None = None
     ranges: Ranges = ()
-    monotone: tuple[int, ...] = ()  # for each feature 1, -1 or 0, if any is constrained
+    monotone: tuple[int, ...] = ()  # for each feature 1, -1, 0 or UNUSED, if any is constrained
     exactness: Exactness = field(default=Exactness(), kw_only=True)
 
     @property
@@ -64,7 +64,7 @@ class Boosting(Learner):
         config, (train, valid, imputing) = task.config, training_rows(model, task)
         n_rows, n_trials, max_trees = count(task.tables, train), config.search.trials, config.search.max_trees
         ranges = tuple(sorted(config.search.settings.items()))
-        monotone = _directions(config.monotone, task.tables.transform)
+        monotone = _directions(config.monotone, task.tables)
         exactness = Exactness.of(model, task)
         searches = n_trials > 1  # among one, there is nothing to choose
         if valid and searches and model.imputed:
@@ -118,11 +118,18 @@ class Boosting(Learner):
         return super().recipe() | {"backbone": "LightGBM"}
 
 
-def _directions(monotone: Mapping[str, str], transform: FeatureTransform) -> tuple[int, ...]:
-    numbers = [feature.name for feature in transform.numerical]
+def _directions(monotone: Mapping[str, str], tables: Tables) -> tuple[int, ...]:
+    """What is set against the usual follows its numbers. A ratio that would have to go both ways is not used."""
+    numbers, tallying = [feature.name for feature in tables.transform.numerical], tables.derivation.tallying
     if unknown := [name for name in monotone if name not in numbers]:
         raise InputError(
             f"monotone: {unknown[0]!r} is no numerical feature.{suggestion(unknown[0], numbers)}"
         )
     signs = {name: 1 if direction == "increasing" else -1 for name, direction in monotone.items()}
-    return tuple(signs.get(name, 0) for name in transform.names) if signs else ()
+    for usual in tallying.usual if tallying else ():
+        for name, powers in usual.exponents.items():
+            if wanted := {
+                signs[each] * power for each, power in (powers | {name: 1}).items() if each in signs
+            }:
+                signs[name] = wanted.pop() if len(wanted) == 1 else UNUSED
+    return tuple(signs.get(name, 0) for name in tables.transform.names) if signs else ()

@@ -13,7 +13,7 @@ from fraud_models.data.tables.tables import Tables
 from fraud_models.learners.exact_values import names_in
 from fraud_models.learners.trees.binning import Binned, bin_rows
 from fraud_models.learners.trees.boosting import MODEL_FILE, VALUES_FILE, Boosted, boost, grow
-from fraud_models.learners.trees.learner import Boosting, Search
+from fraud_models.learners.trees.learner import UNUSED, Boosting, Search
 from fraud_models.learners.trees.search import SearchRun, Trial
 from fraud_models.learners.trees.space import Settings, draw_settings, trial_seed
 from fraud_models.learners.work import Fitted
@@ -104,5 +104,13 @@ class TreeTrainer:
     @staticmethod
     def _constrained(settings: Settings, monotone: tuple[int, ...], data: Binned) -> Settings:
         """Constraints go by position, so they are no part of the settings that a later fit takes over."""
-        n_free = data.train.num_feature() - len(monotone)  # terms, which like categories follow the numbers
-        return settings | ({"monotone_constraints": [*monotone, *[0] * n_free]} if monotone else {})
+        if not monotone:
+            return settings
+        signs = np.pad(
+            monotone, (0, data.train.num_feature() - len(monotone))
+        )  # terms follow the numbers too
+        used = signs != UNUSED
+        return settings | {
+            "monotone_constraints": (signs * used).tolist(),
+            "feature_contri": (1 * used).tolist(),
+        }

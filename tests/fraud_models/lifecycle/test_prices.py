@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from fraud_models import load_bundle
 from fraud_models.data.batch import Batch
+from fraud_models.data.derived import usual
 from fraud_models.data.tables.rows import Rows, batches, read_columns
 from fraud_models.data.tables.tables import Tables
 from fraud_models.storage.layout import DAILY
@@ -55,8 +56,9 @@ DAYS, IS_NEW = ROWS.ts.dt.day, ROWS["product"].str[8:].astype(int) >= 400
 LATER = ROWS[(DAYS >= 25) & ~IS_NEW]
 
 
-def opened(spark, folder, rows=None, **settings):
-    return pipeline(spark, folder, rows, {"exclude": ["understated", "of_a_ring"], "entity": None}, settings)
+def opened(spark, folder, rows=None, skip=(), **settings):
+    data = {"exclude": ["understated", "of_a_ring"], "entity": None}
+    return pipeline(spark, folder, rows, data, settings, skip=list(skip))
 
 
 def auc(bundle, rows, kind):
@@ -103,17 +105,45 @@ def test_updates_from_new_days_alone_learn_what_is_usual_for_new_products(spark,
 
     tables, rows = Tables.open(daily.config, DAILY), Rows("all", str(day(28)))
     raw = ROWS.iloc[np.array(read_columns(tables, rows, ["id"])["id"].to_pylist(), int)]
-    usual = np.exp(np.log(ROWS[DAYS < 28].price).groupby(ROWS["product"]).mean())
+    level = np.exp(np.log(ROWS[DAYS < 28].price).groupby(ROWS["product"]).mean())
     place = tables.transform.names.index("price, over the usual for this product")
     stored = Batch.concatenate(list(batches(tables, rows))).numbers[:, place]
-    expected = tables.transform.numerical[place].apply((raw.price / raw["product"].map(usual)).to_numpy())
+    expected = tables.transform.numerical[place].apply((raw.price / raw["product"].map(level)).to_numpy())
     assert np.quantile(np.abs(stored - expected), 0.95) < 0.01
 
 
-def test_a_constrained_number_moves_the_score_one_way_only(spark, tmp_path):
-    directions = {"price": "decreasing", "fee": "increasing"}
-    opened(spark, tmp_path, ROWS[DAYS < 25], monotone=directions, refit=False).run()
-    bundle = load_bundle(tmp_path / "run/model")
-    scores = bundle.score(LATER)
+@pytest.mark.parametrize("quantity", ["increasing", "decreasing"])
+def test_a_constrained_number_moves_the_score_one_way_only(spark, ran, tmp_path, quantity):
+    """A higher price and a higher quantity move the unit price apart, so it cannot follow both down."""
+    own, directions = shutil.copytree(ran, tmp_path / "copy"), {"price": "decreasing", "quantity": quantity}
+    opened(spark, own, monotone=directions | {"fee": "increasing"}).run()
+    bundle = load_bundle(own / "run/model")
+    scores, sign = bundle.score(LATER), 1 if quantity == "increasing" else -1
     assert (bundle.score(LATER.assign(price=LATER.price * 2)) <= scores).all()
+    assert (sign * (bundle.score(LATER.assign(quantity=LATER.quantity * 2)) - scores) >= 0).all()
     assert (bundle.score(LATER.assign(fee=(LATER.fee + 0.01).round(2))) >= scores).all()
+    assert (auc(bundle, LATER, "understated") > 0.95) == (quantity == "increasing")
+
+
+def test_updates_take_up_what_a_later_run_derives_and_leave_a_skipped_day_out(spark, tmp_path, monkeypatch):
+    """The first two runs may derive nothing, and one number. The third one's source no longer has the first days."""
+
+    def run_and_update(n_numbers, rows, number):
+        monkeypatch.setattr(usual, "MAX_NUMBERS", n_numbers)
+        (both := opened(spark, tmp_path, rows)).run()
+        both.update(day(number), force=False)
+        return load_bundle(tmp_path / "run/model")
+
+    assert run_and_update(0, ROWS[DAYS < 19], 19).deriving.tallies is None
+    assert UNIT_PRICE not in run_and_update(1, ROWS[DAYS.between(3, 20)], 21).transform.names
+    garbled = ROWS.assign(price=ROWS.price.where(DAYS != 24, 1e12))
+    bundle = run_and_update(2, ROWS[DAYS.between(5, 22)], 23)
+    assert auc(bundle, LATER, "understated") > 0.95
+    opened(spark, tmp_path, garbled[DAYS.between(20, 25)], skip=[str(day(24))]).update(day(26), force=False)
+    assert auc(load_bundle(tmp_path / "run/model"), LATER, "understated") > 0.95
+
+
+def test_with_no_days_to_tune_on_an_update_trains_on_soft_labels_all_the_same(spark, tmp_path):
+    rows = ROWS[(DAYS < 15) & ((DAYS < 9) | (ROWS.is_fraud != 1))]
+    opened(spark, tmp_path, rows).update(day(15), force=True)
+    assert load_bundle(tmp_path / "run/model").manifest["lineage"]["recipe"]["settings"] is None

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from fraud_models.data.derived.tallies import Ledger, Tallies, Tallying, wide_groups
-from fraud_models.data.derived.usual import NO_STEPS, Usual, find_usual, steps_of
+from fraud_models.data.derived.usual import NO_STEPS, Usual, find_usual, is_counted, steps_of
 
 TALLYING = Tallying([["a"], ["a", "b"]], 0.1)
 N = 300
@@ -101,6 +101,21 @@ def test_a_number_is_set_against_the_geometric_mean_of_its_category_s_earlier_ro
     )
 
 
+def test_joined_tallies_leave_the_stored_cells_in_their_places():
+    first = Tallying([["a"]], 0.1, usual=[Usual("a", ["y"], [])], units={"y": 1})
+    second = Tallying([["b"]], 0.2, usual=[Usual("a", ["x", "y"], [["x", "y"]])], units={"x": 2, "y": 3})
+    both = first.joined(second)
+    assert set(both.names) == {*first.names, *second.names}
+    assert dict(zip(both.columns, both.stored_columns, strict=True)) == {
+        "a": "_category_0",
+        "y": "_category_1",
+        "b": "_category_2",
+        "x": "_category_3",
+    }
+    assert (both.units, both.fraud_rate) == ({"x": 2, "y": 1}, 0.1)
+    assert both.joined(first) == both.joined(second) == both
+
+
 def test_only_numbers_that_a_category_partly_explains_are_set_against_it():
     rng = np.random.default_rng(0)
     product, noise = rng.integers(300, size=(2, 3000))
@@ -125,4 +140,5 @@ def test_only_numbers_that_a_category_partly_explains_are_set_against_it():
 def test_steps_keep_the_order_of_refunds_zeros_and_absurd_numbers():
     steps = steps_of(np.array([np.nan, -np.inf, -5, 0, 0.1, 5, 1e9, 1e300]), 0.5)
     assert steps[0] == NO_STEPS
+    assert np.flatnonzero(~is_counted(steps)).tolist() == [0, 3]
     assert (np.diff(steps) > 0).all()
