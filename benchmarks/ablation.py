@@ -13,7 +13,7 @@ from fraud_models.config.models import MODELS
 from fraud_models.data.tables.rows import Rows
 from fraud_models.evaluation.metrics.ranking import average_precision
 from fraud_models.learners.exact_values import Exactness
-from fraud_models.learners.networks.learners import Pretraining
+from fraud_models.learners.networks.learners import Pretraining, Transformer
 from fraud_models.learners.work import Task
 from fraud_models.lifecycle.plan import Fit, Plan
 
@@ -27,14 +27,18 @@ def variants(plan: Plan) -> dict[str, Fit]:
     search = replace(
         trees.work.search, train=labelled, valid=replace(labelled, period="valid"), imputing=None
     )
-    ssl = Pretraining.of(MODELS["ft-small-ssl"], Task(plan.config, plan.tables, plan.config.seed))
+    task = Task(plan.config, plan.tables, plan.config.seed)
+    ssl = Pretraining.of(MODELS["ft-small-ssl"], task)
+    from_scratch = Transformer.of(
+        replace(MODELS[NETWORK], pretraining=None), task
+    )  # with its higher learning rate
 
     def changed(fit: Fit, **changes: object) -> Fit:
         return replace(fit, work=replace(fit.work, **changes))
 
     return {
         NETWORK: network,
-        "no-pre-training": changed(network, start=None),
+        "no-pre-training": replace(network, work=from_scratch),
         "ssl-alone": changed(network, start=ssl),
         "no-exact-values": changed(network, exactness=Exactness()),
         TREES: trees,
