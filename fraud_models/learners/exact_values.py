@@ -27,7 +27,14 @@ class Exactness:
         return Exactness(None if known is None else tuple(known))
 
     def table(
-        self, tables: Tables, train: Rows, valid: Rows | None, seed: int, apart_from: Collection[int] = ()
+        self,
+        tables: Tables,
+        train: Rows,
+        valid: Rows | None,
+        seed: int,
+        apart_from: Collection[int] = (),
+        *,
+        paired: bool = False,
     ) -> ValueTable | None:
         def sample(rows: Rows) -> Batch:
             drawn = next(Shuffled(tables, rows, seed=seed).epoch(0, _SAMPLE_CELLS // len(tables.columns)))
@@ -49,7 +56,7 @@ class Exactness:
             )
             later = sample(late) if count(tables, early) and count(tables, late) else None
             columns = telling_numbers(sample(early) if later else rows, later, apart_from)
-        return ValueTable.of(rows, columns) if columns else None
+        return ValueTable.of(rows, columns, paired=paired) if columns else None
 
 
 def names_in(table: ValueTable | None, tables: Tables) -> list[str]:

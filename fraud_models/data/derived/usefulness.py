@@ -70,7 +70,7 @@ def declined_features(
     scale, names = train.weight[train.label == 1].mean(), transform.names
     n_numbers, judged = len(transform.numerical), names_of(frozenset(groups))
     if columns := telling_numbers(train, valid, [i for i, name in enumerate(names) if name in judged]):
-        values = ValueTable.of(train, columns)  # as the models have them
+        values = ValueTable.of(train, columns, paired=True)  # as the trees have them
         train = replace(train, numbers=values.extend_own(train))
         valid = replace(valid, numbers=values.extend(valid.numbers))
         names, n_numbers = (

@@ -11,13 +11,16 @@ A soft label counts as none. Its teacher has read the labels of the same value, 
 import io
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from fraud_models.data.batch import Batch
 
 MAX_NUMBERS, MAX_VALUES = 8, 128**2
+MAX_PAIRED, MAX_PAIR_VALUES = 3, 100_000  # numbers, and values over all their pairs
 MIN_EVIDENCE = 5.0  # in standard errors, that rows of one value resemble each other
 MIN_GAIN = 0.002  # the share of the labels' variance within bins that a value's other rows explain
 # Of the residuals on what their values predict. It is lower where a value only marks a passing state of one card.
@@ -63,58 +66,95 @@ def telling_numbers(rows: Batch, later: Batch | None, apart_from: Collection[int
 
 @dataclass(frozen=True)
 class ValueTable:
-    """The terms of each value of E numbers. Its row 0 is for a value that no row had, and holds zeros."""
+    """The terms of each value of E numbers, and then of P pairs of them. Row 0 holds zeros, for what no row had."""
 
     columns: np.ndarray  # the numbers' places in a row
     starts: np.ndarray  # [E, K * K], rising and padded with infinity: each value less the tolerance
-    terms: np.ndarray  # [1 + E * K * K, N_TERMS]
-    terms_by_fold: np.ndarray  # N_FOLDS rows for each of those, each from the other folds. It is not saved
+    pairs: np.ndarray  # [P, 2], places among `columns`
+    pair_keys: np.ndarray  # rising: the pairs of values that have terms
+    terms: np.ndarray = field(default_factory=lambda: np.empty(0))  # [1 + E * K * K + pair keys, N_TERMS]
+    # N_FOLDS rows for each of those, each from the other folds. It is not saved.
+    terms_by_fold: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @staticmethod
-    def of(rows: Batch, columns: list[int]) -> "ValueTable":
-        values = [_commonest(rows.numbers[:, column]) for column in columns]
+    def of(rows: Batch, columns: list[int], *, paired: bool = False) -> "ValueTable":
+        """With `paired`, the numbers with the most values are also described two at a time."""
+        values = [_commonest(rows.numbers[:, column], MAX_VALUES) for column in columns]
         side = math.isqrt(max(1, *map(len, values)) - 1) + 1
         starts = np.full((len(columns), side**2), np.inf, np.float32)
         for padded, own in zip(starts, values, strict=True):
             padded[: len(own)] = own - np.float32(TOLERANCE)
+        finest = sorted(range(len(columns)), key=lambda i: -len(values[i]))[: MAX_PAIRED * paired]
+        pairs = np.array(list(combinations(finest, 2)), int).reshape(-1, 2)
+        table = ValueTable(np.array(columns), starts, pairs, np.empty(0, int))
+        keys = table._pair_keys(table._single_places(rows.numbers))
+        table = replace(table, pair_keys=_commonest(keys[keys > 0], MAX_PAIR_VALUES))
 
-        is_known = _has_label(rows)
+        is_known, places = _has_label(rows), table._places(rows.numbers)
         known = replace(rows, label=np.nan_to_num(rows.label), weight=rows.weight * is_known)
-        residuals = np.column_stack([_residuals(known, column, known) for column in columns])
-        weights = (each.repeat(len(columns)) for each in (known.weight, rows.weight * ~is_known))
-        cells = (_places(rows.numbers[:, columns], starts) * N_FOLDS + _folds(rows)[:, None]).ravel()
+        residuals = np.column_stack([_residuals(known, first, known) for first, *_ in table.described])
+        weights = (each.repeat(places.shape[1]) for each in (known.weight, rows.weight * ~is_known))
+        cells, n_places = (
+            (places * N_FOLDS + _folds(rows)[:, None]).ravel(),
+            1 + starts.size + len(table.pair_keys),
+        )
         sums = np.column_stack(
             [
-                np.bincount(cells, each.ravel(), (starts.size + 1) * N_FOLDS)
+                np.bincount(cells, each.ravel(), n_places * N_FOLDS)
                 for each in (residuals / (residuals.std(0) + 1e-9), *weights)
             ]
         ).reshape(-1, N_FOLDS, N_TERMS)
         sums[0] = 0
         others = (sums.sum(1, keepdims=True) - sums).reshape(-1, N_TERMS)
-        return ValueTable(np.array(columns), starts, _terms(sums.sum(1)), _terms(others))
+        return replace(table, terms=_terms(sums.sum(1)), terms_by_fold=_terms(others))
 
     @staticmethod
     def from_bytes(content: bytes) -> "ValueTable":
-        return ValueTable(**np.load(io.BytesIO(content), allow_pickle=False), terms_by_fold=np.empty(0))
+        return ValueTable(**np.load(io.BytesIO(content), allow_pickle=False))
 
     def to_bytes(self) -> bytes:
-        np.savez_compressed(file := io.BytesIO(), columns=self.columns, starts=self.starts, terms=self.terms)
+        saved: dict[str, Any] = {name: each for name, each in vars(self).items() if name != "terms_by_fold"}
+        np.savez_compressed(file := io.BytesIO(), **saved)
         return file.getvalue()
 
     @property
+    def described(self) -> list[list[int]]:
+        """The place in a row of each number, and those of each pair."""
+        return self.columns[:, None].tolist() + self.columns[self.pairs].tolist()
+
+    @property
     def width(self) -> int:
-        return N_TERMS * len(self.columns)
+        return N_TERMS * (len(self.columns) + len(self.pairs))
 
     def extend(self, numbers: np.ndarray) -> np.ndarray:
         """[B, M + width]: the numbers of rows that it has not counted, and then their terms."""
-        terms = self.terms[_places(numbers[:, self.columns], self.starts)]
+        terms = self.terms[self._places(numbers)]
         return np.concatenate([numbers, terms.reshape(len(numbers), self.width)], axis=1)
 
     def extend_own(self, rows: Batch) -> np.ndarray:
         """The same for training rows."""
-        places = _places(rows.numbers[:, self.columns], self.starts)
-        terms = self.terms_by_fold[places * N_FOLDS + _folds(rows)[:, None]]
+        terms = self.terms_by_fold[self._places(rows.numbers) * N_FOLDS + _folds(rows)[:, None]]
         return np.concatenate([rows.numbers, terms.reshape(len(rows), self.width)], axis=1)
+
+    def _places(self, numbers: np.ndarray) -> np.ndarray:
+        """[B, E + P]: rows of `terms`."""
+        single = self._single_places(numbers)
+        keys = self._pair_keys(single)
+        first, end = (self.pair_keys.searchsorted(keys, side) for side in ("left", "right"))
+        return np.concatenate([single, (self.starts.size + end) * (end > first)], axis=1)
+
+    @np.errstate(invalid="ignore")
+    def _single_places(self, numbers: np.ndarray) -> np.ndarray:
+        values, starts = numbers[:, self.columns], self.starts
+        reached = [own.searchsorted(each, "right") for own, each in zip(starts, values.T, strict=True)]
+        place = np.maximum(np.column_stack(reached) - 1, 0) + np.arange(len(starts)) * starts.shape[1]
+        beyond = values - starts.ravel()[place]
+        return (place + 1) * ((beyond >= 0) & (beyond <= 2 * TOLERANCE))
+
+    def _pair_keys(self, places: np.ndarray) -> np.ndarray:
+        """0 if either value is unknown."""
+        one, other = places[:, self.pairs[:, 0]], places[:, self.pairs[:, 1]]
+        return (one * (self.starts.size + 1) + other) * (one * other > 0)
 
 
 def _has_label(rows: Batch) -> np.ndarray:
@@ -141,17 +181,9 @@ def _residuals(rows: Batch, column: int, among: Batch) -> np.ndarray:
     return rows.weight * (rows.label - ((frauds + frauds.sum() / weight.sum()) / (weight + 1))[own])
 
 
-@np.errstate(invalid="ignore")
-def _places(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    reached = [own.searchsorted(each, "right") for own, each in zip(starts, values.T, strict=True)]
-    place = (np.column_stack(reached) - 1).clip(0) + np.arange(len(starts)) * starts.shape[1]
-    beyond = values - starts.ravel()[place]
-    return (place + 1) * ((beyond >= 0) & (beyond <= 2 * TOLERANCE))
-
-
-def _commonest(values: np.ndarray) -> np.ndarray:
+def _commonest(values: np.ndarray, most: int) -> np.ndarray:
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    return np.sort(distinct[np.argsort(-counts, kind="stable")[:MAX_VALUES]])
+    return np.sort(distinct[np.argsort(-counts, kind="stable")[:most]])
 
 
 def _terms(sums: np.ndarray) -> np.ndarray:

@@ -96,7 +96,8 @@ def _feature_names(transform: FeatureTransform, values: ValueTable | None) -> li
     """The user's, but for the characters that LightGBM refuses. If that makes two alike, those of the tables."""
 
     def with_terms(names: list[str]) -> list[str]:
-        terms = [f"{names[column]}.{term}" for column in (values.columns if values else ()) for term in TERMS]
+        described = ["+".join(names[i] for i in each) for each in (values.described if values else ())]
+        terms = [f"{name}.{term}" for name in described for term in TERMS]
         return names[: len(transform.numerical)] + terms + names[len(transform.numerical) :]
 
     names = with_terms([re.sub(r'[\s\x00-\x1f",:\[\]{}]', "_", name) for name in transform.names])

@@ -112,7 +112,7 @@ class Boosting(Learner):
 
     def scoring_microseconds(self, tables: Tables) -> float:
         settings = self.stage(tables).manifest["settings"]
-        return 10 + 30 * bool(settings["exact_values"]) + settings["n_trees"] * settings["max_depth"] / 100
+        return 10 + 50 * bool(settings["exact_values"]) + settings["n_trees"] * settings["max_depth"] / 100
 
     def recipe(self) -> dict[str, str | None]:
         return super().recipe() | {"backbone": "LightGBM"}

@@ -33,7 +33,7 @@ class TreeTrainer:
             (work.train, work.valid),
             np.flatnonzero(work.monotone).tolist(),
         )
-        values = work.exactness.table(tables, *rows, work.seed, constrained)
+        values = work.exactness.table(tables, *rows, work.seed, constrained, paired=True)
         return bin_rows(tables, *rows, n_threads=self._n_threads, space=work.space, values=values)
 
     def run_trial(self, search: Search, trial: Trial) -> Boosted:

@@ -78,6 +78,19 @@ def test_a_training_row_never_sees_its_own_label():
     assert roc_auc_score(rows.label, terms(table, rows, own=True)[:, 0]) < 0.53
 
 
+def test_a_pair_of_values_is_described_by_the_rows_that_have_both():
+    rows, later = (replace(each, numbers=each.numbers.round(1)) for each in (priced(3000, 0), priced(500, 1)))
+    table = ValueTable.of(rows, [SMOOTH, PRICE, NOISE], paired=True)
+    found = ValueTable.from_bytes(table.to_bytes()).extend(later.numbers)[:, 3:].reshape(500, 6, N_TERMS)
+    for place, columns in enumerate(table.described):
+        n_rows = (later.numbers[:, None, columns] == rows.numbers[:, columns]).all(2).sum(1)
+        np.testing.assert_allclose(found[:, place, 1], n_rows / (n_rows + 1), atol=1e-6)
+    noise = replace(rows, label=np.random.default_rng(5).permutation(rows.label))
+    table = ValueTable.of(noise, [PRICE, NOISE], paired=True)
+    assert roc_auc_score(noise.label, table.extend(noise.numbers)[:, -N_TERMS]) > 0.8
+    assert roc_auc_score(noise.label, table.extend_own(noise)[:, -N_TERMS]) < 0.54
+
+
 def test_soft_labels_count_as_none_since_they_echo_the_labels_of_their_value():
     rows = priced(3000, 0)
     by_value = (
