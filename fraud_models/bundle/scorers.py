@@ -112,13 +112,17 @@ class NetworkScorer:
 
 @dataclass(frozen=True)
 class _WithValues:
-    """Trees that also take the terms of exact values."""
+    """Trees that also take the terms of exact values. With terms by fold, a row does without its own."""
 
     trees: Scorer
     values: ValueTable
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
-        return self.trees.margins(self.values.extend(numbers), categories)
+        values = self.values
+        extended = (
+            values.extend_own(numbers, categories) if values.terms_by_fold.size else values.extend(numbers)
+        )
+        return self.trees.margins(extended, categories)
 
 
 def _scorer(member: Mapping[str, Any], files: Mapping[str, bytes], transform: FeatureTransform) -> Scorer:
@@ -127,7 +131,7 @@ def _scorer(member: Mapping[str, Any], files: Mapping[str, bytes], transform: Fe
         return NetworkScorer(content)
     if "values" not in member:
         return _trees(content, n_numbers, len(transform.categorical))
-    values = ValueTable.from_bytes(files[member["values"]])
+    values = ValueTable.from_bytes(files[member.get("folds", member["values"])])
     return _WithValues(_trees(content, n_numbers + values.width, len(transform.categorical)), values)
 
 

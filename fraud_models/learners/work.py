@@ -176,8 +176,8 @@ class Learner(Work):
 
 
 def files_of(member: Mapping[str, Any]) -> dict[str, str]:
-    """The names of a member's model and of any table of exact values, under their keys."""
-    return {key: member[key] for key in ("file", "values") if key in member}
+    """The names of a member's model and of any tables of exact values, under their keys."""
+    return {key: member[key] for key in ("file", "values", "folds") if key in member}
 
 
 def learner_of(name: str, task: Task) -> Learner:

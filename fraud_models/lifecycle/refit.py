@@ -100,8 +100,8 @@ class Candidate:
             forward = Traffic.of(config, tables, tested, "test")
             expected = on_new_scale(
                 unseen=Traffic.of(config, tables, tested, "valid"),
-                learned=Traffic.of(config, tables, tested, "train"),
-                newly_learned=Traffic.of(config, plan.tables, model, "test"),
+                learned=_learned_traffic(self._plan, self._fit, "train"),
+                newly_learned=_learned_traffic(plan, fit, "test"),
             )
         rules, facts = carried_over(config, self._valid, test, forward=forward, expected=expected)
         check = "The refitted model is no worse than the tested one"
@@ -177,6 +177,12 @@ class Candidate:
             "frauds": count(tables, rows.with_label(1)),
             "times": [since, until] if since else None,
         }
+
+
+def _learned_traffic(plan: Plan, fit: Fit, period: str) -> Traffic:
+    config, tables = plan.config, plan.tables
+    model = Trained.of_stage(fit.work.stage(tables), tables.transform, config.resources.cpus, by_fold=True)
+    return Traffic.of(config, tables, model, period)
 
 
 def refit(plan: Plan, train: Train, model: str | None = None) -> None:

@@ -49,8 +49,14 @@ class Trained:
     threads: int | None = None
 
     @staticmethod
-    def of_stage(stage: Stage, transform: FeatureTransform, threads: int | None = None) -> "Trained":
-        members = [PLAIN_MEMBER | member for member in stage.manifest["members"]]
+    def of_stage(
+        stage: Stage, transform: FeatureTransform, threads: int | None = None, *, by_fold: bool = False
+    ) -> "Trained":
+        """With `by_fold`, trees see the exact values of a row that they have learned without its own label."""
+        members = [
+            PLAIN_MEMBER | {key: value for key, value in member.items() if by_fold or key != "folds"}
+            for member in stage.manifest["members"]
+        ]
         files = {name: stage.read(name) for member in members for name in files_of(member).values()}
         return Trained(members, files, transform, threads)
 

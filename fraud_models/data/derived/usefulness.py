@@ -71,7 +71,7 @@ def declined_features(
     n_numbers, judged = len(transform.numerical), names_of(frozenset(groups))
     if columns := telling_numbers(train, valid, [i for i, name in enumerate(names) if name in judged]):
         values = ValueTable.of(train, columns, paired=True)  # as the trees have them
-        train = replace(train, numbers=values.extend_own(train))
+        train = replace(train, numbers=values.extend_own(train.numbers, train.categories))
         valid = replace(valid, numbers=values.extend(valid.numbers))
         names, n_numbers = (
             names[:n_numbers] + [""] * values.width + names[n_numbers:],

@@ -73,7 +73,7 @@ class ValueTable:
     pairs: np.ndarray  # [P, 2], places among `columns`
     pair_keys: np.ndarray  # rising: the pairs of values that have terms
     terms: np.ndarray = field(default_factory=lambda: np.empty(0))  # [1 + E * K * K + pair keys, N_TERMS]
-    # N_FOLDS rows for each of those, each from the other folds. It is not saved.
+    # N_FOLDS rows for each of those, each from the other folds. A bundle does without them.
     terms_by_fold: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @staticmethod
@@ -95,7 +95,7 @@ class ValueTable:
         residuals = np.column_stack([_residuals(known, first, known) for first, *_ in table.described])
         weights = (each.repeat(places.shape[1]) for each in (known.weight, rows.weight * ~is_known))
         cells, n_places = (
-            (places * N_FOLDS + _folds(rows)[:, None]).ravel(),
+            (places * N_FOLDS + _folds(rows.numbers, rows.categories)[:, None]).ravel(),
             1 + starts.size + len(table.pair_keys),
         )
         sums = np.column_stack(
@@ -112,8 +112,10 @@ class ValueTable:
     def from_bytes(content: bytes) -> "ValueTable":
         return ValueTable(**np.load(io.BytesIO(content), allow_pickle=False))
 
-    def to_bytes(self) -> bytes:
-        saved: dict[str, Any] = {name: each for name, each in vars(self).items() if name != "terms_by_fold"}
+    def to_bytes(self, *, by_fold: bool = False) -> bytes:
+        saved: dict[str, Any] = {
+            name: each for name, each in vars(self).items() if by_fold or name != "terms_by_fold"
+        }
         np.savez_compressed(file := io.BytesIO(), **saved)
         return file.getvalue()
 
@@ -131,10 +133,10 @@ class ValueTable:
         terms = self.terms[self._places(numbers)]
         return np.concatenate([numbers, terms.reshape(len(numbers), self.width)], axis=1)
 
-    def extend_own(self, rows: Batch) -> np.ndarray:
+    def extend_own(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         """The same for training rows."""
-        terms = self.terms_by_fold[self._places(rows.numbers) * N_FOLDS + _folds(rows)[:, None]]
-        return np.concatenate([rows.numbers, terms.reshape(len(rows), self.width)], axis=1)
+        terms = self.terms_by_fold[self._places(numbers) * N_FOLDS + _folds(numbers, categories)[:, None]]
+        return np.concatenate([numbers, terms.reshape(len(numbers), self.width)], axis=1)
 
     def _places(self, numbers: np.ndarray) -> np.ndarray:
         """[B, E + P]: rows of `terms`."""
@@ -161,9 +163,9 @@ def _has_label(rows: Batch) -> np.ndarray:
     return (rows.label == 0) | (rows.label == 1)
 
 
-def _folds(rows: Batch) -> np.ndarray:
+def _folds(numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
     """By a hash of the row's cells, so that its copies share its fold."""
-    cells = np.column_stack([np.nan_to_num(rows.numbers).view(np.int32), rows.categories]).astype(np.int64)
+    cells = np.column_stack([np.nan_to_num(numbers).view(np.int32), categories]).astype(np.int64)
     return cells @ (np.arange(1, cells.shape[1] + 1) * HASH_FACTOR) % HASH_MODULUS % N_FOLDS
 
 

@@ -137,7 +137,9 @@ def _value_table(train: Examples) -> ValueTable | None:
 def _features(examples: Examples, values: ValueTable | None) -> np.ndarray:
     """A row without a label does without its own fold too, or its terms would give away that it was blocked."""
     rows = examples.rows
-    return feature_matrix(values.extend_own(rows) if values else rows.numbers, rows.categories)
+    return feature_matrix(
+        values.extend_own(rows.numbers, rows.categories) if values else rows.numbers, rows.categories
+    )
 
 
 def _with_flag(features: np.ndarray, flag: np.ndarray) -> np.ndarray:

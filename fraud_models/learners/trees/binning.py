@@ -62,7 +62,10 @@ def bin_rows(
         if not values:
             return batch
         return replace(
-            batch, numbers=values.extend_own(batch) if rows is train else values.extend(batch.numbers)
+            batch,
+            numbers=values.extend_own(batch.numbers, batch.categories)
+            if rows is train
+            else values.extend(batch.numbers),
         )
 
     parameters = {**_PARAMETERS, "max_bin": MAX_BINS[space], "num_threads": n_threads}

@@ -12,7 +12,7 @@ from fraud_models.evaluation.metrics.ranking import average_precision
 from fraud_models.learners.trees.binning import Binned
 from fraud_models.learners.trees.space import PATIENCE, Settings, badness, lightgbm_parameters
 
-MODEL_FILE, VALUES_FILE = "model.txt", "values.npz"
+MODEL_FILE = "model.txt"
 # A leaf's rows lie far apart in a long column, so each costs a cache miss there. A second copy of the bins, row
 # by row, costs one miss for all of its features.
 ROW_WISE_FROM = 1_000_000

@@ -12,13 +12,14 @@ from fraud_models.data.tables.rows import count
 from fraud_models.data.tables.tables import Tables
 from fraud_models.learners.exact_values import names_in
 from fraud_models.learners.trees.binning import Binned, bin_rows
-from fraud_models.learners.trees.boosting import MODEL_FILE, VALUES_FILE, Boosted, boost, grow
+from fraud_models.learners.trees.boosting import MODEL_FILE, Boosted, boost, grow
 from fraud_models.learners.trees.learner import UNUSED, Boosting, Search
 from fraud_models.learners.trees.search import SearchRun, Trial
 from fraud_models.learners.trees.space import Settings, draw_settings, trial_seed
 from fraud_models.learners.work import Fitted
 
 _USUAL_TREES = 200
+_OF_VALUES = {"values": "values.npz", "folds": "folds.npz"}  # the second also has the terms by fold
 
 
 class TreeTrainer:
@@ -88,14 +89,15 @@ class TreeTrainer:
             numbers = values.extend(batch.numbers) if values else batch.numbers
             return fit.margins(replace(batch, numbers=numbers), n_threads=self._n_threads)
 
+        saved = {name: values.to_bytes(by_fold=key == "folds") for key, name in _OF_VALUES.items() if values}
         found = {
             "n_trees": n_rounds,
             "n_rows": count(tables, work.train),
             "exact_values": names_in(values, tables),
         }
         return Fitted(
-            members=[{"file": MODEL_FILE} | ({"values": VALUES_FILE} if values else {})],
-            files={MODEL_FILE: fit.text().encode()} | ({VALUES_FILE: values.to_bytes()} if values else {}),
+            members=[{"file": MODEL_FILE} | (_OF_VALUES if values else {})],
+            files={MODEL_FILE: fit.text().encode()} | saved,
             scores=work.score(tables, margins),
             settings=settings | {"space": data.space} | found,
             history=[{"round": i, **record} for i, record in enumerate(fit.history)],

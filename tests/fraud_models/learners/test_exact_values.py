@@ -45,7 +45,9 @@ def terms(table, rows, own=False):
         .numpy()
     )
     for_trees = (
-        table.extend_own(rows) if own else ValueTable.from_bytes(table.to_bytes()).extend(rows.numbers)
+        table.extend_own(rows.numbers, rows.categories)
+        if own
+        else ValueTable.from_bytes(table.to_bytes()).extend(rows.numbers)
     )
     np.testing.assert_array_equal(for_trees, np.column_stack([rows.numbers, found]))
     return found
@@ -88,7 +90,7 @@ def test_a_pair_of_values_is_described_by_the_rows_that_have_both():
     noise = replace(rows, label=np.random.default_rng(5).permutation(rows.label))
     table = ValueTable.of(noise, [PRICE, NOISE], paired=True)
     assert roc_auc_score(noise.label, table.extend(noise.numbers)[:, -N_TERMS]) > 0.8
-    assert roc_auc_score(noise.label, table.extend_own(noise)[:, -N_TERMS]) < 0.54
+    assert roc_auc_score(noise.label, table.extend_own(noise.numbers, noise.categories)[:, -N_TERMS]) < 0.54
 
 
 def test_soft_labels_count_as_none_since_they_echo_the_labels_of_their_value():
