@@ -42,7 +42,7 @@ def test_the_search_keeps_to_given_settings_and_the_trees_have_the_columns_names
 def test_names_lose_only_what_lightgbm_refuses(finished):
     def saved(*names):
         numbers = [Numerical(name, f"c{i}", [0.0], [0.0]) for i, name in enumerate(names)]
-        return _feature_names(replace(finished.tables.transform, numerical=numbers, categorical=[]))
+        return _feature_names(replace(finished.tables.transform, numerical=numbers, categorical=[]), None)
 
     assert saved("Größe (m)", "a:b") == ["Größe_(m)", "a_b"]
     assert saved("a b", "a_b") == ["c0", "c1"]

@@ -74,7 +74,8 @@ def test_a_large_table_is_sampled(finished, tables, traffic, monkeypatch):
     rows = targets(tables, work, traffic)
     check(rows)
     sample, _ = fit.call_args.args
-    assert sample.features.size <= max_cells < len(rows) * sample.features.shape[1]
+    features = sample.rows.matrix()
+    assert features.size <= max_cells < len(rows) * features.shape[1]
     assert np.sum(1 / sample.share) == pytest.approx(len(rows), rel=0.1)
     assert np.sum(sample.label == 1) == np.sum(rows.is_fraud == 1)  # genuine rows are thinned first
 
