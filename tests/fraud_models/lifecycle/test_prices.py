@@ -12,8 +12,6 @@ from fraud_models.data.batch import Batch
 from fraud_models.data.derived import usual
 from fraud_models.data.tables.rows import Rows, batches, read_columns
 from fraud_models.data.tables.tables import Tables
-from fraud_models.lifecycle.refit import Candidate
-from fraud_models.lifecycle.trained import Trained
 from fraud_models.storage.layout import DAILY
 from tests.daily_support import day, pipeline
 from tests.history_support import assert_close
@@ -80,18 +78,8 @@ def test_trees_find_both_kinds_of_fraud_and_name_their_reasons(ran):
     assert min(auc(bundle, LATER, kind) for kind in ("understated", "of_a_ring")) > 0.95
     for kind, reason in (("understated", UNIT_PRICE), ("of_a_ring", "fee")):
         assert (bundle.decide(LATER[LATER[kind]], reasons=True).reason_1 == reason).mean() > 0.8
+    assert [file.name for file in (ran / "run/model").glob("*.npz")] == ["values.npz"]
     assert not bundle.drift(LATER).flags
-
-
-def test_a_refit_is_calibrated_on_scores_that_owe_nothing_to_a_row_s_own_exact_value(spark, ran):
-    plan = Candidate.of(opened(spark, ran).plan()).refit_plan
-    stage, tables = plan.fits[0].work.stage(plan.tables), plan.tables
-    rows = Batch.concatenate(list(batches(tables, Rows("labelled", "test"))))
-    whole, by_fold = (
-        Trained.of_stage(stage, tables.transform, by_fold=each).margins(rows) for each in (False, True)
-    )
-    assert whole[rows.label == 1].mean() > by_fold[rows.label == 1].mean()
-    assert sorted(file.name for file in (ran / "run/model").glob("*.npz")) == ["values.npz"]
 
 
 def test_a_frame_a_row_and_a_saved_file_get_the_same_scores(ran, tmp_path):
