@@ -30,6 +30,9 @@ N_FOLDS, N_TERMS = 10, len(TERMS)
 TOLERANCE = 2e-6  # a number that was recoded from other tables has been rounded twice
 HASH_FACTOR, HASH_MODULUS = 7919, 1_000_003
 _PRIOR_ROWS = 5
+_MIN_FOUND = (
+    0.75  # of the rows whose value recurs, those that find it in another fold. Chance leaves nine tenths
+)
 _N_BINS, _BINS_PER_UNIT = 56, 7
 
 
@@ -104,7 +107,7 @@ class ValueTable:
                 for each in (residuals / (residuals.std(0) + 1e-9), *weights)
             ]
         ).reshape(-1, N_FOLDS, N_TERMS)
-        sums[0] = 0
+        sums[0] = sums[places[:, _hidden_in_copies(places, cells)]] = 0
         others = (sums.sum(1, keepdims=True) - sums).reshape(-1, N_TERMS)
         return replace(table, terms=_terms(sums.sum(1)), terms_by_fold=_terms(others))
 
@@ -157,6 +160,17 @@ class ValueTable:
         """0 if either value is unknown."""
         one, other = places[:, self.pairs[:, 0]], places[:, self.pairs[:, 1]]
         return (one * (self.starts.size + 1) + other) * (one * other > 0)
+
+
+def _hidden_in_copies(places: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """For each number and pair, whether its values mostly recur in rows that are equal in every feature.
+
+    Such rows share a fold. Later rows would then find their values far more often than training rows do, and a model
+    would misread their terms.
+    """
+    n_rows, n_in_fold = np.bincount(places.ravel())[places], np.bincount(cells)[cells].reshape(places.shape)
+    n_recurring, n_found = (np.sum((places > 0) & (n_rows > n), axis=0) for n in (1, n_in_fold))
+    return n_found < _MIN_FOUND * n_recurring
 
 
 def _has_label(rows: Batch) -> np.ndarray:

@@ -80,6 +80,17 @@ def test_a_training_row_never_sees_its_own_label():
     assert roc_auc_score(rows.label, terms(table, rows, own=True)[:, 0]) < 0.53
 
 
+def test_values_that_recur_only_in_equal_rows_get_no_terms_since_no_training_row_would_have_any():
+    rows = priced(3000, 0)
+    twice = Batch.concatenate([rows, rows])
+    found = (
+        ValueTable.of(twice, [SMOOTH, PRICE], paired=True)
+        .extend(rows.numbers)[:, 3:]
+        .reshape(3000, 3, N_TERMS)
+    )
+    assert found.any(axis=(0, 2)).tolist() == [False, True, False]
+
+
 def test_a_pair_of_values_is_described_by_the_rows_that_have_both():
     rows, later = (replace(each, numbers=each.numbers.round(1)) for each in (priced(3000, 0), priced(500, 1)))
     table = ValueTable.of(rows, [SMOOTH, PRICE, NOISE], paired=True)

@@ -39,7 +39,21 @@ def test_the_reviews_below_a_block_threshold_keep_to_their_budget_where_exact_va
 ):
     """Scored with its own label in its value's terms, hardly a learned row lies where later ones are reviewed."""
     rows = pd.read_parquet(public_data / "customs_declarations.parquet").sort_values("Date", kind="stable")
-    rows = rows[["Declaration ID", "Date", "Fraud", "Net Mass", "Item Price", "Tax Rate"]]
+    rows = rows[
+        [
+            "Declaration ID",
+            "Date",
+            "Fraud",
+            "Net Mass",
+            "Item Price",
+            "Tax Rate",
+            "Country of Origin",
+            "Process Type",
+            "Import Use",
+            "Office ID",
+            "Courier ID",
+        ]
+    ]
     rows[:35_000].to_parquet(tmp_path / "traffic.parquet", index=False)
     config = configure(
         tmp_path,
