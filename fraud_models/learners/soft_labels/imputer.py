@@ -109,7 +109,7 @@ class Imputer:
         return replace(teachers, centre=centre, coefficients=coefficients)
 
     def probability(self, rows: Examples) -> np.ndarray:
-        """Of flagged rows. If one has a label, that plays no part in its own probability."""
+        """Of flagged rows. One that has a label is scored by the teacher that has not learned it."""
         return expit(_design(self._margins(rows), self.centre) @ self.coefficients)
 
     def _margins(self, rows: Examples) -> np.ndarray:
