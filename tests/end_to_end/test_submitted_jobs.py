@@ -28,6 +28,7 @@ from fraud_models.learners.networks.training.checkpoint import load_weights
 from fraud_models.learners.trees.learner import Boosting, Search
 from fraud_models.learners.work import read_scores
 from fraud_models.lifecycle.plan import Plan, train_here
+from fraud_models.lifecycle.trained import Trained
 from fraud_models.storage.location import Location
 from fraud_models.storage.stage import Stage
 from fraud_models.toolchain import DELTA_SETTINGS, java_home, spark_jars
@@ -234,12 +235,21 @@ def test_two_workers_take_the_same_step_as_one(plan, logs, alone, objective):
     assert (after_two - after_one).abs().max() < 1e-5 < (after_one - before).abs().max() / 2
 
 
-def test_two_workers_score_every_row_in_order(plan, logs, alone):
+def test_two_workers_score_every_row_in_order(plan, logs):
+    tables = plan.tables
     for work in plan.work(Finetuning):
-        for split in ("valid", "test"):
-            np.testing.assert_allclose(
-                *(read_scores(work.stage(t), split) for t in (plan.tables, alone)), atol=0.02
-            )
+        exported = Trained.of_stage(work.stage(tables), tables.transform)
+        for split, expected in work.score(tables, exported.margins).items():
+            np.testing.assert_allclose(read_scores(work.stage(tables), split), expected, atol=1e-4)
+
+
+def test_two_workers_fine_tune_as_one_does(plan, logs, alone):
+    """By their losses. One rounding can flip a ReLU, after which single rows' scores drift apart."""
+    for work in plan.work(Finetuning):
+        two, one = (work.stage(tables).manifest for tables in (plan.tables, alone))
+        assert (two["workers"], one["workers"]) == (2, 1)
+        for found, expected in zip(two["history"], one["history"], strict=True):
+            assert found == pytest.approx(expected, rel=5e-3)
 
 
 def test_the_command_uses_a_configured_cluster(plan, logs, head, config_file):
