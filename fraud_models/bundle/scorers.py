@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -111,28 +111,49 @@ class NetworkScorer:
 
 
 @dataclass(frozen=True)
-class _WithValues:
-    """Trees that also take the terms of exact values. With terms by fold, a row does without its own."""
+class _Member:
+    """One model of a weighted sum, and what it is given of the transformed rows."""
 
-    trees: Scorer
+    scorer: Scorer
+    weight: float
     values: ValueTable
+    fillers: np.ndarray | None  # of missing numbers
+    is_transformer: bool
+
+    @staticmethod
+    def of(saved: Mapping[str, Any], files: Mapping[str, bytes], transform: FeatureTransform) -> "_Member":
+        content = files[saved["file"]]
+        values = ValueTable.from_bytes(*(files[saved[key]] for key in ("values", "folds") if key in saved))
+        if PurePath(saved["file"]).suffix == ".onnx":
+            scorer: Scorer = NetworkScorer(content)
+        else:
+            scorer = _trees(content, len(transform.numerical) + values.width, len(transform.categorical))
+        fillers = transform.zero_scores() if saved["missing_as_zero"] else None
+        return _Member(scorer, saved["weight"], values, fillers, saved.get("transformer", False))
+
+    @property
+    def forest(self) -> "Forest | None":
+        """The scorer, if it is compiled trees that take the transformed rows as they are."""
+        if isinstance(self.scorer, NetworkScorer | TreeScorer) or self.values or self.fillers is not None:
+            return None
+        return cast("Forest", self.scorer)
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
-        values = self.values
-        extended = (
-            values.extend_own(numbers, categories) if values.terms_by_fold.size else values.extend(numbers)
-        )
-        return self.trees.margins(extended, categories)
+        return self.scorer.margins(self._given(numbers, categories), categories)
 
+    def swapped_margins(self, numbers: np.ndarray, categories: np.ndarray, typical: np.ndarray) -> np.ndarray:
+        if forest := self.forest:
+            return forest.swapped_margins(numbers, categories, typical)
+        return swapped_margins(self.margins, numbers, categories, typical)
 
-def _scorer(member: Mapping[str, Any], files: Mapping[str, bytes], transform: FeatureTransform) -> Scorer:
-    content, n_numbers = files[member["file"]], len(transform.numerical)
-    if PurePath(member["file"]).suffix == ".onnx":
-        return NetworkScorer(content)
-    if "values" not in member:
-        return _trees(content, n_numbers, len(transform.categorical))
-    values = ValueTable.from_bytes(files[member.get("folds", member["values"])])
-    return _WithValues(_trees(content, n_numbers + values.width, len(transform.categorical)), values)
+    def embeddings(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        network = cast(NetworkScorer, self.scorer)
+        return network.output("embedding", self._given(numbers, categories), categories)
+
+    def _given(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
+        """With terms by fold, rows are taken for those that it has learned."""
+        numbers = numbers if self.fillers is None else fill_missing(numbers, self.fillers)
+        return self.values.extend(numbers, categories, own=self.values.terms_by_fold.size > 0)
 
 
 def _trees(content: bytes, n_numbers: int, n_categories: int) -> Scorer:
@@ -142,12 +163,6 @@ def _trees(content: bytes, n_numbers: int, n_categories: int) -> Scorer:
     from fraud_models.bundle.forest import Forest
 
     return Forest(content, n_numbers, n_categories)
-
-
-def _as_forest(member: Mapping[str, Any], scorer: Scorer) -> "Forest | None":
-    """The scorer, if it is compiled trees that take the transformed rows as they are."""
-    is_forest = not isinstance(scorer, NetworkScorer | TreeScorer | _WithValues)
-    return cast("Forest", scorer) if is_forest and not member["missing_as_zero"] else None
 
 
 class Model:
@@ -163,24 +178,24 @@ class Model:
         if threads is not None and threads < 1:
             raise InputError(f"threads must be at least 1, got {threads}.")
         self._curves = transform.curves
-        self._members = [(m, _scorer(m, files, transform)) for m in members]
-        self._threads, self._zeros = threads or os.cpu_count() or 1, transform.zero_scores()
+        self._members = [_Member.of(each, files, transform) for each in members]
+        self._threads = threads or os.cpu_count() or 1
 
     def margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         return self._on_threads(self._margins, numbers, categories) if len(numbers) else np.empty(0)
 
     def before_curves(self) -> "Model | None":
         """The same model for what `FeatureTransform.read` gives, if it is one set of compiled trees."""
-        (member, scorer), *others = self._members
-        if others or member["weight"] != 1 or not (forest := _as_forest(member, scorer)):
+        member, *others = self._members
+        if others or member.weight != 1 or not (forest := member.forest):
             return None
         model = copy.copy(self)
-        model._members = [(member, forest.before(self._curves))]
+        model._members = [replace(member, scorer=forest.before(self._curves))]
         return model
 
     def margin(self, row: np.ndarray) -> np.ndarray:
         """Of one row from `FeatureTransform.read_row`, with no dimension, for a model that `before_curves` gave."""
-        return np.array(cast("Forest", self._members[0][1]).margin(row), np.float32)
+        return np.array(cast("Forest", self._members[0].scorer).margin(row), np.float32)
 
     def contributions(self, numbers: np.ndarray, categories: np.ndarray, typical: np.ndarray) -> np.ndarray:
         """[B, M + L]: each feature's credit, as `reasons` defines it."""
@@ -191,17 +206,16 @@ class Model:
 
     def embeddings(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         """[B, D], from the first Transformer, or else the first other network."""
-        networks = [each for each in self._members if getattr(each[1], "has_embeddings", False)]
+        networks = [each for each in self._members if getattr(each.scorer, "has_embeddings", False)]
         if not networks:
             raise InputError(
                 "This model has no network that gives embeddings. Write one that has, with "
                 "`tabfraud export CONFIG ft-small-imputed -o FOLDER`."
             )
-        member, scorer = max(networks, key=lambda each: each[0].get("transformer", False))
-        embed = partial(cast(NetworkScorer, scorer).output, "embedding")
+        embed = max(networks, key=lambda each: each.is_transformer).embeddings
         if not len(numbers):  # one row tells their width
             return embed(*(np.zeros((1, each.shape[1]), each.dtype) for each in (numbers, categories)))[:0]
-        return self._on_threads(embed, self._given(member, numbers), categories)
+        return self._on_threads(embed, numbers, categories)
 
     def _on_threads(self, apply: _Apply, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
         if len(numbers) <= _ROWS_PER_TASK:
@@ -212,31 +226,18 @@ class Model:
         with ThreadPoolExecutor(self._threads) as pool:
             return np.concatenate(list(pool.map(lambda p: apply(numbers[p], categories[p]), parts)))
 
-    def _given(self, member: Mapping[str, Any], numbers: np.ndarray) -> np.ndarray:
-        return fill_missing(numbers, self._zeros) if member["missing_as_zero"] else numbers
-
     def _margins(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
-        return self._sum(lambda member, scorer: self._own_margins(member, scorer, numbers, categories))
-
-    def _own_margins(
-        self, member: Mapping[str, Any], scorer: Scorer, numbers: np.ndarray, categories: np.ndarray
-    ) -> np.ndarray:
-        return scorer.margins(self._given(member, numbers), categories)
+        return self._sum(lambda member: member.margins(numbers, categories))
 
     def _swapped_margins(
         self, numbers: np.ndarray, categories: np.ndarray, typical: np.ndarray
     ) -> np.ndarray:
-        def of(member: Mapping[str, Any], scorer: Scorer) -> np.ndarray:
-            if forest := _as_forest(member, scorer):
-                return forest.swapped_margins(numbers, categories, typical)
-            return swapped_margins(partial(self._own_margins, member, scorer), numbers, categories, typical)
+        return self._sum(lambda member: member.swapped_margins(numbers, categories, typical))
 
-        return self._sum(of)
-
-    def _sum(self, of: Callable[[Mapping[str, Any], Scorer], np.ndarray]) -> np.ndarray:
+    def _sum(self, of: Callable[[_Member], np.ndarray]) -> np.ndarray:
         total = None
-        for member, scorer in self._members:
-            margins = of(member, scorer) if member["weight"] == 1 else member["weight"] * of(member, scorer)
+        for member in self._members:
+            margins = of(member) if member.weight == 1 else member.weight * of(member)
             total = margins if total is None else np.add(total, margins, dtype=np.float64)
         assert total is not None
         # Rounded as the scores saved in training are, on which calibration and thresholds were fitted.

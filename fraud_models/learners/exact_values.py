@@ -1,18 +1,19 @@
 """The table of exact values that a piece of work trains with."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fraud_models.config.models import Model
 from fraud_models.data.batch import Batch
-from fraud_models.data.features.exact_values import ValueTable, telling_numbers
+from fraud_models.data.features.exact_values import NO_VALUES, ValueTable, telling_numbers
 from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.shuffle import Shuffled
 from fraud_models.data.tables.tables import Tables, splits_of
-from fraud_models.learners.work import Task
+from fraud_models.learners.work import Fitted, Task
 
 LATEST_SHARE = 0.2  # of the training period, on which a value must still tell if there are no validation rows
 _SAMPLE_CELLS = 8_000_000
+_FILES = {"values": "values.npz", "folds": "folds.npz"}
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,13 @@ class Exactness:
         apart_from: Collection[int] = (),
         *,
         paired: bool = False,
-    ) -> ValueTable | None:
+    ) -> ValueTable:
         def sample(rows: Rows) -> Batch:
             drawn = next(Shuffled(tables, rows, seed=seed).epoch(0, _SAMPLE_CELLS // len(tables.columns)))
             return drawn[drawn.weight > 0]
 
         if self.names == ():
-            return None
+            return NO_VALUES
         rows = sample(train)
         if self.names:
             named = (i for i, each in enumerate(tables.transform.numerical) if each.name in self.names)
@@ -56,8 +57,14 @@ class Exactness:
             )
             later = sample(late) if count(tables, early) and count(tables, late) else None
             columns = telling_numbers(sample(early) if later else rows, later, apart_from)
-        return ValueTable.of(rows, columns, paired=paired) if columns else None
+        return ValueTable.of(rows, columns, paired=paired)
 
 
-def names_in(table: ValueTable | None, tables: Tables) -> list[str]:
-    return [tables.transform.numerical[column].name for column in table.columns] if table else []
+def with_values(fitted: Fitted, table: ValueTable, tables: Tables) -> Fitted:
+    """Adds the table to the one model that was trained with it."""
+    names = [tables.transform.numerical[column].name for column in table.columns]
+    fitted = replace(fitted, settings=fitted.settings | {"exact_values": names})
+    if not table:
+        return fitted
+    (member,), saved = fitted.members, dict(zip(_FILES.values(), table.to_bytes(), strict=True))
+    return replace(fitted, members=[member | _FILES], files=fitted.files | saved)

@@ -52,7 +52,7 @@ class Trained:
     def of_stage(
         stage: Stage, transform: FeatureTransform, threads: int | None = None, *, by_fold: bool = False
     ) -> "Trained":
-        """With `by_fold`, trees see the exact values of a row that they have learned without its own label."""
+        """With `by_fold`, it sees the exact values of a row that it has learned without its own label."""
         members = [
             PLAIN_MEMBER | {key: value for key, value in member.items() if by_fold or key != "folds"}
             for member in stage.manifest["members"]

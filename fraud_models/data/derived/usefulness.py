@@ -1,7 +1,6 @@
 """Finds the groups of features that hurt, with untuned LightGBM fits that are judged on held-out rows."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -69,14 +68,10 @@ def declined_features(
 
     scale, names = train.weight[train.label == 1].mean(), transform.names
     n_numbers, judged = len(transform.numerical), names_of(frozenset(groups))
-    if columns := telling_numbers(train, valid, [i for i, name in enumerate(names) if name in judged]):
-        values = ValueTable.of(train, columns, paired=True)  # as the trees have them
-        train = replace(train, numbers=values.extend_own(train.numbers, train.categories))
-        valid = replace(valid, numbers=values.extend(valid.numbers))
-        names, n_numbers = (
-            names[:n_numbers] + [""] * values.width + names[n_numbers:],
-            n_numbers + values.width,
-        )
+    columns = telling_numbers(train, valid, [i for i, name in enumerate(names) if name in judged])
+    values = ValueTable.of(train, columns, paired=True)  # as the trees have them
+    train, valid = values.extended(train, own=True), values.extended(valid, own=False)
+    names, n_numbers = names[:n_numbers] + [""] * values.width + names[n_numbers:], n_numbers + values.width
 
     @cache
     def merit(left_out: frozenset) -> float:

@@ -10,10 +10,11 @@ A soft label counts as none. Its teacher has read the labels of the same value, 
 
 import io
 import math
+from collections import ChainMap
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
@@ -28,18 +29,23 @@ MIN_SLOPE = 0.75
 TERMS = ("excess", "labelled", "unlabelled")
 N_FOLDS, N_TERMS = 10, len(TERMS)
 TOLERANCE = 2e-6  # a number that was recoded from other tables has been rounded twice
-HASH_FACTOR, HASH_MODULUS = 7919, 1_000_003
+_HASH_FACTOR, _HASH_MODULUS = 7919, 1_000_003
+_SPAN = 64  # far more than that of a number's normal scores
+_SHIFTS = np.arange(MAX_NUMBERS) * float(_SPAN)
+_KEY_FACTORS = np.array([MAX_NUMBERS * MAX_VALUES + 1, 1])
 _PRIOR_ROWS = 5
-_MIN_FOUND = (
-    0.75  # of the rows whose value recurs, those that find it in another fold. Chance leaves nine tenths
-)
+# Of the rows whose value recurs, those that find it in another fold. Chance leaves nine tenths.
+_MIN_FOUND = 0.75
 _N_BINS, _BINS_PER_UNIT = 56, 7
+_NOTHING = partial(np.empty, 0, int)
 
 
 def telling_numbers(rows: Batch, later: Batch | None, apart_from: Collection[int] = ()) -> list[int]:
     """The numbers whose exact values tell most, of those that clearly tell something that still holds `later`."""
     rows, later, gains = rows[_has_label(rows)], later and later[_has_label(later)], {}
     for column, values in enumerate(rows.numbers.T):
+        if column in apart_from:
+            continue
         known = ~np.isnan(values)
         residual, weight = _residuals(rows, column, rows)[known], rows.weight[known]
         distinct, value = np.unique(values[known], return_inverse=True)
@@ -60,47 +66,44 @@ def telling_numbers(rows: Batch, later: Batch | None, apart_from: Collection[int
         slope = residual @ expected / max(weight @ expected**2, 1e-9)
         if slope > MIN_SLOPE:
             gains[column] = slope * (residual @ expected) / np.sum(residual**2 / weight)
-    best = sorted(
-        (column for column in gains if gains[column] > MIN_GAIN and column not in apart_from),
-        key=lambda column: -gains[column],
-    )
+    best = sorted((column for column in gains if gains[column] > MIN_GAIN), key=lambda column: -gains[column])
     return sorted(best[:MAX_NUMBERS])
 
 
 @dataclass(frozen=True)
 class ValueTable:
-    """The terms of each value of E numbers, and then of P pairs of them. Row 0 holds zeros, for what no row had."""
+    """The terms of the values of E numbers, and then of P pairs of them. By default it has none, and is false."""
 
-    columns: np.ndarray  # the numbers' places in a row
-    starts: np.ndarray  # [E, K * K], rising and padded with infinity: each value less the tolerance
-    pairs: np.ndarray  # [P, 2], places among `columns`
-    pair_keys: np.ndarray  # rising: the pairs of values that have terms
-    terms: np.ndarray = field(default_factory=lambda: np.empty(0))  # [1 + E * K * K + pair keys, N_TERMS]
+    columns: np.ndarray = field(default_factory=_NOTHING)  # the numbers' places in a row
+    # Where each value starts and ends, with the E numbers laid along one line.
+    edges: np.ndarray = field(default_factory=_NOTHING)
+    pairs: np.ndarray = field(default_factory=_NOTHING)  # [P, 2], places among `columns`
+    pair_edges: np.ndarray = field(default_factory=_NOTHING)  # the same for the keys of pairs of values
+    # N_TERMS for each value and each pair of values, after a row of zeros for what no row had.
+    terms: np.ndarray = field(default_factory=_NOTHING)
     # N_FOLDS rows for each of those, each from the other folds. A bundle does without them.
-    terms_by_fold: np.ndarray = field(default_factory=lambda: np.empty(0))
+    terms_by_fold: np.ndarray = field(default_factory=_NOTHING)
 
     @staticmethod
     def of(rows: Batch, columns: list[int], *, paired: bool = False) -> "ValueTable":
         """With `paired`, the numbers with the most values are also described two at a time."""
+        if not columns:
+            return NO_VALUES
         values = [_commonest(rows.numbers[:, column], MAX_VALUES) for column in columns]
-        side = math.isqrt(max(1, *map(len, values)) - 1) + 1
-        starts = np.full((len(columns), side**2), np.inf, np.float32)
-        for padded, own in zip(starts, values, strict=True):
-            padded[: len(own)] = own - np.float32(TOLERANCE)
+        line = np.concatenate([own.astype(float) + i * _SPAN for i, own in enumerate(values)])
         finest = sorted(range(len(columns)), key=lambda i: -len(values[i]))[: MAX_PAIRED * paired]
         pairs = np.array(list(combinations(finest, 2)), int).reshape(-1, 2)
-        table = ValueTable(np.array(columns), starts, pairs, np.empty(0, int))
-        keys = table._pair_keys(table._single_places(rows.numbers))
-        table = replace(table, pair_keys=_commonest(keys[keys > 0], MAX_PAIR_VALUES))
+        table = ValueTable(np.array(columns), _edges(line - TOLERANCE, 2 * TOLERANCE), pairs)
+        single = table._single_places(rows.numbers)
+        keys = table._pair_keys(single)[single[:, pairs].all(2)]
+        table = replace(table, pair_edges=_edges(_commonest(keys, MAX_PAIR_VALUES), 1))
 
         is_known, places = _has_label(rows), table._places(rows.numbers)
         known = replace(rows, label=np.nan_to_num(rows.label), weight=rows.weight * is_known)
         residuals = np.column_stack([_residuals(known, first, known) for first, *_ in table.described])
         weights = (each.repeat(places.shape[1]) for each in (known.weight, rows.weight * ~is_known))
-        cells, n_places = (
-            (places * N_FOLDS + _folds(rows.numbers, rows.categories)[:, None]).ravel(),
-            1 + starts.size + len(table.pair_keys),
-        )
+        cells = (places * N_FOLDS + _folds(rows.numbers, rows.categories)[:, None]).ravel()
+        n_places = 1 + len(line) + len(table.pair_edges) // 2
         sums = np.column_stack(
             [
                 np.bincount(cells, each.ravel(), n_places * N_FOLDS)
@@ -112,15 +115,19 @@ class ValueTable:
         return replace(table, terms=_terms(sums.sum(1)), terms_by_fold=_terms(others))
 
     @staticmethod
-    def from_bytes(content: bytes) -> "ValueTable":
-        return ValueTable(**np.load(io.BytesIO(content), allow_pickle=False))
+    def from_bytes(*parts: bytes) -> "ValueTable":
+        """From the first of the parts that `to_bytes` gives, or from both."""
+        return ValueTable(**ChainMap(*(np.load(io.BytesIO(part), allow_pickle=False) for part in parts)))
 
-    def to_bytes(self, *, by_fold: bool = False) -> bytes:
-        saved: dict[str, Any] = {
-            name: each for name, each in vars(self).items() if by_fold or name != "terms_by_fold"
-        }
-        np.savez_compressed(file := io.BytesIO(), **saved)
-        return file.getvalue()
+    def to_bytes(self) -> tuple[bytes, bytes]:
+        """What new rows need, and the terms by fold."""
+        arrays, files = dict(vars(self)), (io.BytesIO(), io.BytesIO())
+        np.savez_compressed(files[1], terms_by_fold=arrays.pop("terms_by_fold"))
+        np.savez_compressed(files[0], **arrays)
+        return files[0].getvalue(), files[1].getvalue()
+
+    def __bool__(self) -> bool:
+        return len(self.columns) > 0
 
     @property
     def described(self) -> list[list[int]]:
@@ -131,35 +138,48 @@ class ValueTable:
     def width(self) -> int:
         return N_TERMS * (len(self.columns) + len(self.pairs))
 
-    def extend(self, numbers: np.ndarray) -> np.ndarray:
-        """[B, M + width]: the numbers of rows that it has not counted, and then their terms."""
-        terms = self.terms[self._places(numbers)]
-        return np.concatenate([numbers, terms.reshape(len(numbers), self.width)], axis=1)
+    def extend(self, numbers: np.ndarray, categories: np.ndarray, *, own: bool) -> np.ndarray:
+        """[B, M + width]: the numbers, and then their terms. The table's `own` rows do without their fold."""
+        if not self:
+            return numbers
+        table, places = self.terms, self._places(numbers)
+        if own:
+            table, places = self.terms_by_fold, places * N_FOLDS + _folds(numbers, categories)[:, None]
+        return np.concatenate([numbers, table.take(places, 0).reshape(len(numbers), self.width)], axis=1)
 
-    def extend_own(self, numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
-        """The same for training rows."""
-        terms = self.terms_by_fold[self._places(numbers) * N_FOLDS + _folds(numbers, categories)[:, None]]
-        return np.concatenate([numbers, terms.reshape(len(numbers), self.width)], axis=1)
+    def extended(self, rows: Batch, *, own: bool) -> Batch:
+        return replace(rows, numbers=self.extend(rows.numbers, rows.categories, own=own))
 
     def _places(self, numbers: np.ndarray) -> np.ndarray:
         """[B, E + P]: rows of `terms`."""
         single = self._single_places(numbers)
-        keys = self._pair_keys(single)
-        first, end = (self.pair_keys.searchsorted(keys, side) for side in ("left", "right"))
-        return np.concatenate([single, (self.starts.size + end) * (end > first)], axis=1)
+        if not len(self.pairs):
+            return single
+        double = _interval(self.pair_edges, self._pair_keys(single), first=1 + len(self.edges) // 2)
+        return np.concatenate([single, double], axis=1)
 
-    @np.errstate(invalid="ignore")
     def _single_places(self, numbers: np.ndarray) -> np.ndarray:
-        values, starts = numbers[:, self.columns], self.starts
-        reached = [own.searchsorted(each, "right") for own, each in zip(starts, values.T, strict=True)]
-        place = np.maximum(np.column_stack(reached) - 1, 0) + np.arange(len(starts)) * starts.shape[1]
-        beyond = values - starts.ravel()[place]
-        return (place + 1) * ((beyond >= 0) & (beyond <= 2 * TOLERANCE))
+        line = numbers.take(self.columns, 1) + _SHIFTS[: len(self.columns)]
+        return _interval(self.edges, line, first=1)
 
     def _pair_keys(self, places: np.ndarray) -> np.ndarray:
-        """0 if either value is unknown."""
-        one, other = places[:, self.pairs[:, 0]], places[:, self.pairs[:, 1]]
-        return (one * (self.starts.size + 1) + other) * (one * other > 0)
+        return places.take(self.pairs, 1) @ _KEY_FACTORS
+
+
+NO_VALUES = ValueTable()
+
+
+def _edges(starts: np.ndarray, length: float) -> np.ndarray:
+    """Each of the rising starts, followed by its interval's end, which is never beyond the next start."""
+    ends = starts + length
+    ends[:-1] = np.minimum(ends[:-1], starts[1:])
+    return np.column_stack([starts, ends]).ravel()
+
+
+def _interval(edges: np.ndarray, points: np.ndarray, *, first: int) -> np.ndarray:
+    """The number of the interval that each point lies in, or else 0."""
+    n_before, inside = np.divmod(edges.searchsorted(points, "right"), 2)
+    return (n_before + first) * inside
 
 
 def _hidden_in_copies(places: np.ndarray, cells: np.ndarray) -> np.ndarray:
@@ -180,7 +200,7 @@ def _has_label(rows: Batch) -> np.ndarray:
 def _folds(numbers: np.ndarray, categories: np.ndarray) -> np.ndarray:
     """By a hash of the row's cells, so that its copies share its fold."""
     cells = np.column_stack([np.nan_to_num(numbers).view(np.int32), categories]).astype(np.int64)
-    return cells @ (np.arange(1, cells.shape[1] + 1) * HASH_FACTOR) % HASH_MODULUS % N_FOLDS
+    return cells @ (np.arange(1, cells.shape[1] + 1) * _HASH_FACTOR) % _HASH_MODULUS % N_FOLDS
 
 
 def _residuals(rows: Batch, column: int, among: Batch) -> np.ndarray:

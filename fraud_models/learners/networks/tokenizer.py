@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fraud_models.data.features.exact_values import ValueTable
 from fraud_models.learners.networks.architecture import Architecture
 from fraud_models.learners.networks.exact_values import ExactValues
 
@@ -41,14 +42,23 @@ class Tokenizer(nn.Module):
         offsets = torch.tensor([0, *accumulate(cardinalities)])[:-1]
         self.register_buffer("offsets", offsets, persistent=False)
         self.register_buffer("bin_centres", torch.arange(n_bins) - (n_bins - 1) / 2, persistent=False)
-        self.exact_values: ExactValues | None = None  # they need labels, so fine-tuning adds them
+        self.n_inputs = n_numbers  # the width of `numbers`
+        self.exact_values: ExactValues | None = None
+
+    def take_terms(self, values: ValueTable) -> None:
+        """From now on, `numbers` are those that the table has extended. It needs labels, so fine-tuning adds it."""
+        if values:
+            self.exact_values = ExactValues(values.columns.tolist(), self.n_numbers, len(self.cls))
+            self.n_inputs = self.n_numbers + values.width
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:
         """[B, M] and [B, L] -> [B, T, D]."""
         features = []
+        if self.exact_values:
+            numbers, terms = numbers[:, : self.n_numbers], numbers[:, self.n_numbers :]
         if self.n_numbers:
             binned = torch.bmm(self._expand(numbers.T[..., None]), self.numbers).transpose(0, 1)
-            features.append(binned + self.exact_values(numbers, categories) if self.exact_values else binned)
+            features.append(binned + self.exact_values(terms) if self.exact_values else binned)
         if self.n_categories:
             features.append(functional.embedding(categories + self.offsets, self.categories))
         tokens = torch.cat(features, 1) + self.bias

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from fraud_models.data.batch import Batch, fill_missing
+from fraud_models.data.features.exact_values import NO_VALUES, ValueTable
 from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.data.tables.rows import batches
 from fraud_models.data.tables.shuffle import (
@@ -23,10 +24,9 @@ from fraud_models.data.tables.shuffle import (
 )
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import TabfraudError
-from fraud_models.learners.exact_values import names_in
+from fraud_models.learners.exact_values import with_values
 from fraud_models.learners.networks.architecture import Architecture
 from fraud_models.learners.networks.encoder import Encoder
-from fraud_models.learners.networks.exact_values import ExactValues
 from fraud_models.learners.networks.ft_transformer import FTTransformer
 from fraud_models.learners.networks.learners import (
     ENCODER_FILE,
@@ -56,6 +56,8 @@ from fraud_models.progress import Meter
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 _VALID_BATCH_ROWS = 8192
+
+_Epochs = Callable[[int], Iterator[Batch]]
 
 
 def build_encoder(transform: FeatureTransform, architecture: Architecture) -> Encoder:
@@ -90,15 +92,15 @@ class NetworkTrainer:
         encoder = build_encoder(self._tables.transform, work.architecture)
         return build_objective(work.objective, encoder, paper=work.paper)
 
-    def training_batches(self, work: NetworkWork) -> Callable[[int], Iterator[Batch]]:
+    def training_batches(self, work: NetworkWork, values: ValueTable = NO_VALUES) -> _Epochs:
         rows = (WithFrauds if work.objective == "dml" else Shuffled)(self._tables, work.train, seed=work.seed)
         plan = work.schedule
 
         def whole_epoch(number: int) -> Iterator[Batch]:
             if work.genuine_share == 1:
-                return self._filled(work, rows.epoch(number, plan.batch_size))
+                return self._inputs(work, rows.epoch(number, plan.batch_size), values, own=True)
             stream = thinned(rows.epoch(number, _VALID_BATCH_ROWS), work.genuine_share, [work.seed, number])
-            return self._filled(work, rebatch(stream, plan.batch_size))
+            return self._inputs(work, rebatch(stream, plan.batch_size), values, own=True)
 
         n_steps = plan.steps_per_epoch(work.rows_an_epoch(self._tables))
         return short_epochs(whole_epoch, n_steps) if n_steps == plan.max_steps_per_epoch else whole_epoch
@@ -108,18 +110,15 @@ class NetworkTrainer:
         assert isinstance(classifier, Classifier)
         if work.start:
             load_weights(classifier.encoder, work.start.stage(self._tables).read(ENCODER_FILE))
-        if values := work.exactness.table(self._tables, work.train, work.valid, work.seed):
-            n_numbers = len(self._tables.transform.numerical)
-            classifier.encoder.tokenizer.exact_values = ExactValues(
-                values, n_numbers, work.architecture.d_token
-            )
+        values = work.exactness.table(self._tables, work.train, work.valid, work.seed)
+        classifier.encoder.tokenizer.take_terms(values)
         if work.start and not work.paper and isinstance(classifier, Supervised):
-            first = rebatch(self.training_batches(work)(0), PROBE_ROWS)
-            fit_head(classifier, next(first), self._device)
-        history = self._train(work, name, classifier, self._validation_batches(work))
+            self._fit_head(classifier, self.training_batches(work, values))
+        epochs, valid = self.training_batches(work, values), self._validation_batches(work, values)
+        history = self._train(work, name, classifier, epochs, valid)
         files = work.start.files(self._tables) if work.start and not work.paper else {}
         losses = [record.get("valid_loss", -record["epoch"]) for record in history]
-        return Fitted(
+        fitted = Fitted(
             members=[
                 {
                     "file": MODEL_FILE,
@@ -128,11 +127,19 @@ class NetworkTrainer:
                 }
             ],
             files=files | {MODEL_FILE: to_onnx(classifier)} if self._rank == 0 else {},
-            scores=work.score(self._tables, lambda batch: self._margins(work, classifier, batch)),
-            settings=asdict(work.schedule)
-            | {"best_epoch": int(np.argmin(losses)) + 1, "exact_values": names_in(values, self._tables)},
+            scores=work.score(self._tables, lambda batch: self._margins(work, classifier, batch, values)),
+            settings=asdict(work.schedule) | {"best_epoch": int(np.argmin(losses)) + 1},
             history=history,
         )
+        return with_values(fitted, values, self._tables)
+
+    def _fit_head(self, classifier: Supervised, epochs: _Epochs) -> None:
+        """On one worker, since two machines could round it differently."""
+        classifier.to(self._device)
+        if self._rank == 0:
+            fit_head(classifier, next(rebatch(epochs(0), PROBE_ROWS)), self._device)
+        for parameter in classifier.head.parameters() if self._group else ():
+            dist.broadcast(parameter.detach(), group=self._group, group_src=0)
 
     def _train_and_save(self, work: NetworkWork, name: str) -> None:
         stage = work.stage(self._tables)
@@ -148,7 +155,9 @@ class NetworkTrainer:
                 load_weights(
                     objective.encoder, start.weights(), {f"tokenizer.{k}": v for k, v in shared.items()}
                 )
-            history = self._train(work, name, objective, None) if work.schedule.epochs else []
+            history = []
+            if work.schedule.epochs:
+                history = self._train(work, name, objective, self.training_batches(work), None)
             if self._rank == 0:
                 weights = {ENCODER_FILE: dump_weights(objective.encoder)}
                 stage.commit(
@@ -158,7 +167,12 @@ class NetworkTrainer:
             (stage.folder / CHECKPOINT_FILE).delete()
 
     def _train(
-        self, work: NetworkWork, name: str, objective: Objective, valid: Callable[[], Iterator[Batch]] | None
+        self,
+        work: NetworkWork,
+        name: str,
+        objective: Objective,
+        epochs: _Epochs,
+        valid: Callable[[], Iterator[Batch]] | None,
     ) -> list[dict[str, float]]:
         checkpoint = work.stage(self._tables).folder / CHECKPOINT_FILE
         try:
@@ -178,7 +192,7 @@ class NetworkTrainer:
 
         history = fit(
             objective,
-            train=self.training_batches(work),
+            train=epochs,
             valid=valid,
             schedule=work.schedule,
             seed=work.seed,
@@ -192,7 +206,9 @@ class NetworkTrainer:
             meter.finish()
         return history
 
-    def _validation_batches(self, work: Finetuning) -> Callable[[], Iterator[Batch]] | None:
+    def _validation_batches(
+        self, work: Finetuning, values: ValueTable
+    ) -> Callable[[], Iterator[Batch]] | None:
         """Beyond MAX_VALID_ROWS, the same random ones in every epoch, so that its cost stops growing too."""
         if not (valid := work.valid):
             return None
@@ -203,19 +219,25 @@ class NetworkTrainer:
         def stream() -> Iterator[Batch]:
             rows = sample.epoch(0, _VALID_BATCH_ROWS) if sample else batches(tables, valid)
             kept = rebatch(thinned(rows, work.genuine_share, [work.seed]), _VALID_BATCH_ROWS)
-            return self._filled(work, islice(kept, MAX_VALID_ROWS // _VALID_BATCH_ROWS if sample else None))
+            n_batches = MAX_VALID_ROWS // _VALID_BATCH_ROWS if sample else None
+            return self._inputs(work, islice(kept, n_batches), values, own=False)
 
         return stream
 
-    def _filled(self, work: NetworkWork, stream: Iterable[Batch]) -> Iterator[Batch]:
+    def _inputs(
+        self, work: NetworkWork, stream: Iterable[Batch], values: ValueTable, *, own: bool
+    ) -> Iterator[Batch]:
         """The paper fills missing numbers with zero. Our networks are told that they were missing."""
         zeros = self._tables.transform.zero_scores()
-        return (replace(b, numbers=fill_missing(b.numbers, zeros)) if work.paper else b for b in stream)
+        filled = (replace(b, numbers=fill_missing(b.numbers, zeros)) if work.paper else b for b in stream)
+        return (values.extended(batch, own=own) for batch in filled)
 
-    def _margins(self, work: NetworkWork, classifier: Classifier, batch: Batch) -> np.ndarray:
+    def _margins(
+        self, work: NetworkWork, classifier: Classifier, batch: Batch, values: ValueTable
+    ) -> np.ndarray:
         """Each worker scores its slice of the batch."""
         first, last = (len(batch) * rank // self._n_workers for rank in (self._rank, self._rank + 1))
-        (mine,) = self._filled(work, [batch[first:last]])
+        (mine,) = self._inputs(work, [batch[first:last]], values, own=False)
         by_worker = [predict(classifier, mine, self._device)] * self._n_workers
         if self._group:
             dist.all_gather_object(by_worker, by_worker[0], self._group)

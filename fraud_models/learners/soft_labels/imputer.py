@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from fraud_models.data.batch import Batch, feature_matrix
+from fraud_models.data.batch import Batch
 from fraud_models.data.features.exact_values import ValueTable, telling_numbers
 from fraud_models.learners.exact_values import LATEST_SHARE
 from fraud_models.learners.trees.space import PATIENCE, lightgbm_parameters
@@ -55,7 +55,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class Imputer:
-    values: ValueTable | None
+    values: ValueTable
     blocking: lgb.Booster
     labelling: list[lgb.Booster]  # model i has not seen the flagged rows of fold i
     n_threads: int
@@ -66,7 +66,7 @@ class Imputer:
     def fit(train: Examples, valid: Examples, *, decided: bool, seed: int, n_threads: int) -> "Imputer":
         """`valid` only stops the teachers. `decided` says that the flag is the decision."""
         values = _value_table(train)
-        n_numbers = train.numbers.shape[1] + (values.width if values else 0)
+        n_numbers = train.numbers.shape[1] + values.width
         parameters = lightgbm_parameters(_SETTINGS, seed=seed, n_threads=n_threads, space="ours")
         options = {
             "categorical_feature": list(range(n_numbers, n_numbers + train.categories.shape[1])),
@@ -127,19 +127,16 @@ class Imputer:
         return margins
 
 
-def _value_table(train: Examples) -> ValueTable | None:
-    """None unless some number's exact values tell something, in the latest rows too."""
+def _value_table(train: Examples) -> ValueTable:
+    """Of the numbers whose exact values tell something, in the latest rows too."""
     late = train.time > np.quantile(train.time, 1 - LATEST_SHARE, method="lower")
     columns = telling_numbers(train.rows[~late], train.rows[late] or None)
-    return ValueTable.of(train.rows, columns) if columns else None
+    return ValueTable.of(train.rows, columns)
 
 
-def _features(examples: Examples, values: ValueTable | None) -> np.ndarray:
+def _features(examples: Examples, values: ValueTable) -> np.ndarray:
     """A row without a label does without its own fold too, or its terms would give away that it was blocked."""
-    rows = examples.rows
-    return feature_matrix(
-        values.extend_own(rows.numbers, rows.categories) if values else rows.numbers, rows.categories
-    )
+    return values.extended(examples.rows, own=True).matrix()
 
 
 def _with_flag(features: np.ndarray, flag: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import lightgbm as lgb
 import numpy as np
 
 from fraud_models.data.batch import Batch
-from fraud_models.data.features.exact_values import TERMS, ValueTable
+from fraud_models.data.features.exact_values import NO_VALUES, TERMS, ValueTable
 from fraud_models.data.features.transform import FeatureTransform
 from fraud_models.data.tables.rows import READ_ROWS, Rows, batches, count, read_columns
 from fraud_models.data.tables.shuffle import genuine_share, rebatch, thinned
@@ -24,7 +24,7 @@ class Binned:
     train: lgb.Dataset
     valid: lgb.Dataset | None
     space: Space
-    values: ValueTable | None = None  # whose terms follow the numbers
+    values: ValueTable = NO_VALUES  # whose terms follow the numbers
 
     def with_held_out(self) -> "Binned":
         """Every fifth training row of each class becomes a validation row."""
@@ -56,28 +56,20 @@ def bin_rows(
     *,
     n_threads: int,
     space: Space = "paper",
-    values: ValueTable | None = None,
+    values: ValueTable = NO_VALUES,
 ) -> Binned:
-    def extended(batch: Batch, rows: Rows) -> Batch:
-        if not values:
-            return batch
-        return replace(
-            batch,
-            numbers=values.extend_own(batch.numbers, batch.categories)
-            if rows is train
-            else values.extend(batch.numbers),
-        )
-
     parameters = {**_PARAMETERS, "max_bin": MAX_BINS[space], "num_threads": n_threads}
-    sample, names = extended(sample_for_bins(tables, train), train), _feature_names(tables.transform, values)
+    sample = values.extended(sample_for_bins(tables, train), own=True)
+    names = _feature_names(tables.transform, values)
     categorical = list(range(sample.numbers.shape[1], len(names)))
     bins = lgb.Dataset(sample.matrix(), categorical_feature=categorical, params=parameters).construct()
 
     def dataset(rows: Rows) -> lgb.Dataset:
         share = genuine_share(tables, rows, WHOLE_ROWS[space])
         (kept,) = thinned([_without_features(tables, rows)], share, [0])  # the same draws as the stream's
+        stream = thinned(batches(tables, rows), share, [0])
         return lgb.Dataset(
-            _Stream((extended(each, rows) for each in thinned(batches(tables, rows), share, [0])), len(kept)),
+            _Stream((values.extended(each, own=rows is train) for each in stream), len(kept)),
             kept.label,
             weight=kept.weight if rows.weighted or share < 1 else None,
             reference=bins,
@@ -95,11 +87,11 @@ def _without_features(tables: Tables, rows: Rows) -> Batch:
     return Batch(np.empty((len(label), 0), np.float32), np.empty((len(label), 0), np.int32), label, weight)
 
 
-def _feature_names(transform: FeatureTransform, values: ValueTable | None) -> list[str]:
+def _feature_names(transform: FeatureTransform, values: ValueTable) -> list[str]:
     """The user's, but for the characters that LightGBM refuses. If that makes two alike, those of the tables."""
 
     def with_terms(names: list[str]) -> list[str]:
-        described = ["+".join(names[i] for i in each) for each in (values.described if values else ())]
+        described = ["+".join(names[i] for i in each) for each in values.described]
         terms = [f"{name}.{term}" for name in described for term in TERMS]
         return names[: len(transform.numerical)] + terms + names[len(transform.numerical) :]
 

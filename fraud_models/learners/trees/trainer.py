@@ -1,7 +1,6 @@
 """Does the LightGBM work of a plan in one process, binning each set of rows once."""
 
 import time
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice
 
@@ -10,7 +9,7 @@ import numpy as np
 from fraud_models.data.batch import Batch
 from fraud_models.data.tables.rows import count
 from fraud_models.data.tables.tables import Tables
-from fraud_models.learners.exact_values import names_in
+from fraud_models.learners.exact_values import with_values
 from fraud_models.learners.trees.binning import Binned, bin_rows
 from fraud_models.learners.trees.boosting import MODEL_FILE, Boosted, boost, grow
 from fraud_models.learners.trees.learner import UNUSED, Boosting, Search
@@ -19,7 +18,6 @@ from fraud_models.learners.trees.space import Settings, draw_settings, trial_see
 from fraud_models.learners.work import Fitted
 
 _USUAL_TREES = 200
-_OF_VALUES = {"values": "values.npz", "folds": "folds.npz"}  # the second also has the terms by fold
 
 
 class TreeTrainer:
@@ -29,11 +27,8 @@ class TreeTrainer:
 
     def _bin(self, work: Search | Boosting) -> Binned:
         """Exact values would let a constrained number move the score either way."""
-        tables, rows, constrained = (
-            self._tables,
-            (work.train, work.valid),
-            np.flatnonzero(work.monotone).tolist(),
-        )
+        tables, rows = self._tables, (work.train, work.valid)
+        constrained = np.flatnonzero(work.monotone).tolist()
         values = work.exactness.table(tables, *rows, work.seed, constrained, paired=True)
         return bin_rows(tables, *rows, n_threads=self._n_threads, space=work.space, values=values)
 
@@ -83,34 +78,26 @@ class TreeTrainer:
         else:
             n_rounds = work.n_trees or grown(data.with_held_out(), whole, max_trees=most).best_round + 1
             fit = grown(data, whole, max_trees=n_rounds)
-        values, tables = data.values, self._tables
 
         def margins(batch: Batch) -> np.ndarray:
-            numbers = values.extend(batch.numbers) if values else batch.numbers
-            return fit.margins(replace(batch, numbers=numbers), n_threads=self._n_threads)
+            return fit.margins(data.values.extended(batch, own=False), n_threads=self._n_threads)
 
-        saved = {name: values.to_bytes(by_fold=key == "folds") for key, name in _OF_VALUES.items() if values}
-        found = {
-            "n_trees": n_rounds,
-            "n_rows": count(tables, work.train),
-            "exact_values": names_in(values, tables),
-        }
-        return Fitted(
-            members=[{"file": MODEL_FILE} | (_OF_VALUES if values else {})],
-            files={MODEL_FILE: fit.text().encode()} | saved,
-            scores=work.score(tables, margins),
-            settings=settings | {"space": data.space} | found,
+        found = {"space": data.space, "n_trees": n_rounds, "n_rows": count(self._tables, work.train)}
+        fitted = Fitted(
+            members=[{"file": MODEL_FILE}],
+            files={MODEL_FILE: fit.text().encode()},
+            scores=work.score(self._tables, margins),
+            settings=settings | found,
             history=[{"round": i, **record} for i, record in enumerate(fit.history)],
         )
+        return with_values(fitted, data.values, self._tables)
 
     @staticmethod
     def _constrained(settings: Settings, monotone: tuple[int, ...], data: Binned) -> Settings:
         """Constraints go by position, so they are no part of the settings that a later fit takes over."""
         if not monotone:
             return settings
-        signs = np.pad(
-            monotone, (0, data.train.num_feature() - len(monotone))
-        )  # terms follow the numbers too
+        signs = np.pad(monotone, (0, data.values.width))  # neither terms nor categories have one
         used = signs != UNUSED
         return settings | {
             "monotone_constraints": (signs * used).tolist(),

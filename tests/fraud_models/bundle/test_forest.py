@@ -98,7 +98,7 @@ def test_an_install_without_numba_decides_exactly_the_same(monkeypatch):
         bundle = load_bundle(FOLDER / "trees")
         by_row = [bundle.decide(row, reasons=True) for row in ROWS.to_pylist()]
         assert [each["score"] for each in by_row] == bundle.score(ROWS).tolist()
-        return by_row, bundle.decide(ROWS, reasons=True), type(bundle.model._members[0][1])
+        return by_row, bundle.decide(ROWS, reasons=True), type(bundle.model._members[0].scorer)
 
     compiled = results()
     for module in (compiling, scorers):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from fraud_models.bundle.scorers import NetworkScorer
+from fraud_models.bundle.scorers import Model
 from fraud_models.data.batch import Batch
 from fraud_models.data.features.exact_values import N_TERMS, ValueTable, telling_numbers
 from fraud_models.data.features.fit import fit_quantiles
@@ -14,12 +14,12 @@ from fraud_models.data.features.parsing import Notation
 from fraud_models.data.features.recode import Recoder
 from fraud_models.data.features.transform import FeatureTransform, Numerical
 from fraud_models.learners.networks.architecture import architecture
-from fraud_models.learners.networks.exact_values import ExactValues
 from fraud_models.learners.networks.ft_transformer import FTTransformer
 from fraud_models.learners.networks.objectives.supervised import classifier
 from fraud_models.learners.networks.tabm import TabM
 from fraud_models.learners.networks.training.export import to_onnx
 from fraud_models.learners.networks.training.loop import predict
+from fraud_models.lifecycle.trained import PLAIN_MEMBER
 
 SMOOTH, PRICE, NOISE = range(3)
 
@@ -36,21 +36,10 @@ def priced(n_rows, seed, risks_seed=0):
 
 
 def terms(table, rows, own=False):
-    """Those of its one number, on which trees and networks must agree."""
-    module = ExactValues(table, rows.numbers.shape[1], N_TERMS).train(own)
-    module.weight.data[0] = torch.eye(N_TERMS)
-    found = (
-        module(torch.tensor(rows.numbers), torch.tensor(rows.categories))[:, module.columns[0]]
-        .detach()
-        .numpy()
-    )
-    for_trees = (
-        table.extend_own(rows.numbers, rows.categories)
-        if own
-        else ValueTable.from_bytes(table.to_bytes()).extend(rows.numbers)
-    )
-    np.testing.assert_array_equal(for_trees, np.column_stack([rows.numbers, found]))
-    return found
+    """From a saved table, which has the terms by fold only for its own rows."""
+    extended = ValueTable.from_bytes(*table.to_bytes()[: 1 + own]).extended(rows, own=own).numbers
+    np.testing.assert_array_equal(extended[:, : rows.numbers.shape[1]], rows.numbers)
+    return extended[:, rows.numbers.shape[1] :]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -83,25 +72,21 @@ def test_a_training_row_never_sees_its_own_label():
 def test_values_that_recur_only_in_equal_rows_get_no_terms_since_no_training_row_would_have_any():
     rows = priced(3000, 0)
     twice = Batch.concatenate([rows, rows])
-    found = (
-        ValueTable.of(twice, [SMOOTH, PRICE], paired=True)
-        .extend(rows.numbers)[:, 3:]
-        .reshape(3000, 3, N_TERMS)
-    )
+    found = terms(ValueTable.of(twice, [SMOOTH, PRICE], paired=True), rows).reshape(3000, 3, N_TERMS)
     assert found.any(axis=(0, 2)).tolist() == [False, True, False]
 
 
 def test_a_pair_of_values_is_described_by_the_rows_that_have_both():
     rows, later = (replace(each, numbers=each.numbers.round(1)) for each in (priced(3000, 0), priced(500, 1)))
     table = ValueTable.of(rows, [SMOOTH, PRICE, NOISE], paired=True)
-    found = ValueTable.from_bytes(table.to_bytes()).extend(later.numbers)[:, 3:].reshape(500, 6, N_TERMS)
+    found = terms(table, later).reshape(500, 6, N_TERMS)
     for place, columns in enumerate(table.described):
         n_rows = (later.numbers[:, None, columns] == rows.numbers[:, columns]).all(2).sum(1)
         np.testing.assert_allclose(found[:, place, 1], n_rows / (n_rows + 1), atol=1e-6)
     noise = replace(rows, label=np.random.default_rng(5).permutation(rows.label))
     table = ValueTable.of(noise, [PRICE, NOISE], paired=True)
-    assert roc_auc_score(noise.label, table.extend(noise.numbers)[:, -N_TERMS]) > 0.8
-    assert roc_auc_score(noise.label, table.extend_own(noise.numbers, noise.categories)[:, -N_TERMS]) < 0.54
+    assert roc_auc_score(noise.label, terms(table, noise)[:, -N_TERMS]) > 0.8
+    assert roc_auc_score(noise.label, terms(table, noise, own=True)[:, -N_TERMS]) < 0.54
 
 
 def test_soft_labels_count_as_none_since_they_echo_the_labels_of_their_value():
@@ -143,15 +128,16 @@ def test_values_are_still_found_in_rows_that_were_stored_under_another_transform
 def test_the_exported_graph_finds_the_same_values_and_gives_embeddings(kind, size, width):
     rows, later, shape = priced(3000, 0), priced(300, 1), architecture(size, paper=False)
     network = classifier(kind(n_numbers=3, cardinalities=[3], architecture=shape))
-    without = predict(network, later, torch.device("cpu"))
-    network.encoder.tokenizer.exact_values = ExactValues(
-        ValueTable.of(rows, [PRICE, NOISE]), 3, shape.d_token
-    )
-    expected, scorer = predict(network, later, torch.device("cpu")), NetworkScorer(to_onnx(network))
+    without, table = predict(network, later, torch.device("cpu")), ValueTable.of(rows, [PRICE, NOISE])
+    network.encoder.tokenizer.take_terms(table)
+    given = table.extended(later, own=False)
+    expected = predict(network, given, torch.device("cpu"))
     assert np.abs(expected - without).max() > 1e-3
-    np.testing.assert_allclose(scorer.margins(later.numbers, later.categories), expected, atol=1e-5)
-    embeddings = network.outputs(torch.tensor(later.numbers), torch.tensor(later.categories))[1].detach()
+
+    member = PLAIN_MEMBER | {"file": "model.onnx", "values": "values.npz"}
+    files = {"model.onnx": to_onnx(network), "values.npz": table.to_bytes()[0]}
+    model = Model([member], files, FeatureTransform([], [], Notation((), ".", ())))
+    np.testing.assert_allclose(model.margins(later.numbers, later.categories), expected, atol=1e-5)
+    embeddings = network.outputs(torch.tensor(given.numbers), torch.tensor(given.categories))[1].detach()
     assert embeddings.shape == (300, width)
-    np.testing.assert_allclose(
-        scorer.output("embedding", later.numbers, later.categories), embeddings, atol=1e-4
-    )
+    np.testing.assert_allclose(model.embeddings(later.numbers, later.categories), embeddings, atol=1e-4)

@@ -25,10 +25,12 @@ class _Outputs(nn.Module):
 def to_onnx(classifier: Classifier) -> bytes:
     """`numbers` (float32 [B, M]) and `categories` (int64 [B, L]) -> `margin` [B] and `embedding` [B, D].
 
-    A missing number is NaN. An input with no columns is absent from the graph.
+    A missing number is NaN, and the terms of any exact values follow the numbers.
+    An input with no columns is absent from the graph.
     """
     encoder = classifier.encoder
-    example = torch.zeros(2, encoder.n_numbers), torch.zeros(2, len(encoder.cardinalities), dtype=torch.int64)
+    n_inputs, n_categories = encoder.tokenizer.n_inputs, len(encoder.cardinalities)
+    example = torch.zeros(2, n_inputs), torch.zeros(2, n_categories, dtype=torch.int64)
     buffer = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         # The tracing exporter is deprecated, but ten times faster than its successor. The shapes that it

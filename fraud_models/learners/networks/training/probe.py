@@ -23,8 +23,6 @@ def fit_head(classifier: Supervised, rows: Batch, device: torch.device) -> None:
         return
 
     def embed(numbers: Tensor, categories: Tensor) -> Tensor:
-        if values := classifier.encoder.tokenizer.exact_values:
-            values.train()  # so that a row does without its own label
         return classifier.encoder(numbers, categories).relu()
 
     inputs = apply_in_parts(classifier, embed, rows, device)

@@ -5,9 +5,7 @@ import torch
 from scipy.special import expit
 
 from fraud_models.data.batch import Batch
-from fraud_models.data.features.exact_values import ValueTable
 from fraud_models.learners.networks.architecture import architecture
-from fraud_models.learners.networks.exact_values import ExactValues
 from fraud_models.learners.networks.ft_transformer import FTTransformer
 from fraud_models.learners.networks.objectives.supervised import classifier
 from fraud_models.learners.networks.training.loop import predict
@@ -34,14 +32,3 @@ def test_the_head_recovers_soft_labels_that_the_embeddings_determine_and_needs_b
     found, weight = predict(network, rows, CPU), rows.weight * ~np.isnan(label)
     assert np.corrcoef(found, wanted)[0, 1] > 0.95
     assert abs(np.average(expit(found) - expit(wanted), weights=weight)) < 1e-4
-
-
-def test_the_head_does_not_learn_from_exact_values_that_hold_a_row_s_own_label():
-    torch.manual_seed(0)
-    rng, shape = np.random.default_rng(0), architecture("small", paper=False)
-    network = classifier(FTTransformer(n_numbers=1, cardinalities=[], architecture=shape))
-    numbers, label = rng.normal(size=(2000, 1)).astype(np.float32), rng.integers(2, size=2000)
-    rows = Batch(numbers, np.zeros((2000, 0), np.int32), label, np.ones(2000))
-    network.encoder.tokenizer.exact_values = ExactValues(ValueTable.of(rows, [0]), 1, shape.d_token)
-    fit_head(network, rows, CPU)
-    assert predict(network, rows, CPU).std() < 0.5
