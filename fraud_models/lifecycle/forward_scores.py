@@ -7,7 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from fraud_models.evaluation.decisions.calibration import UNCHANGED, Calibration, fit_calibration
+from fraud_models.evaluation.decisions.policy import at_stake
+from fraud_models.evaluation.decisions.thresholds import usual_amount
 from fraud_models.lifecycle.gate import MIN_FRAUDS
+from fraud_models.lifecycle.packaging import Traffic
 from fraud_models.lifecycle.trained import Scored
 
 MIN_DAYS, MAX_DAYS = 14, 180
@@ -19,11 +22,10 @@ _MAX_COPIES = 50  # of one cell; beyond that, they weigh more instead
 @dataclass(frozen=True)
 class ForwardScores:
     days: dict[str, list[list[float]]]  # for each day, cells of (log-odds, label, weight, number of rows)
-    traffic: dict[
-        str, list[list[float]]
-    ]  # and of (log-odds, number of rows) in all its traffic, labelled or not
+    # And of (log-odds, any amount, number of rows) in a sample of all its traffic, labelled or not.
+    traffic: dict[str, list[list[float]]]
 
-    def with_day(self, day: date, rows: Scored, traffic: np.ndarray) -> "ForwardScores":
+    def with_day(self, day: date, rows: Scored, traffic: Traffic) -> "ForwardScores":
         rounded = [
             _rounded(rows.margins),
             rows.label,
@@ -35,20 +37,19 @@ class ForwardScores:
         )
         later_frauds = np.cumsum([frauds for _, frauds in reversed(ForwardScores(days, {}).counts.values())])
         n_days = np.clip(later_frauds.searchsorted(ENOUGH_FRAUDS) + 1, MIN_DAYS, MAX_DAYS)
-        kept, counted = dict(list(days.items())[-n_days:]), np.unique(_rounded(traffic), return_counts=True)
-        by_day = self.traffic | {day.isoformat(): np.column_stack(counted).tolist()}
+        kept, by_day = dict(list(days.items())[-n_days:]), self.traffic | {day.isoformat(): _cells(traffic)}
         return ForwardScores(kept, {day: each for day, each in by_day.items() if day in kept})
 
-    def latest_traffic(self, n_rows: int) -> np.ndarray:
-        """The log-odds of the last days that hold so many rows. Those of a cell are spread over it, to break ties."""
-        spread: list[np.ndarray] = [np.empty(0)]
+    def latest_traffic(self, n_rows: int, *, with_amounts: bool) -> Traffic:
+        """Of the last days that hold so many rows. The log-odds of a cell are spread over it, to break ties."""
+        margins, amounts = [np.empty(0)], list[float]()
         for day in sorted(self.traffic, reverse=True):
-            if n_rows > 0:
-                spread += [
-                    at + _MARGIN_STEP * ((np.arange(n) + 0.5) / n - 0.5) for at, n in self.traffic[day]
-                ]
-                n_rows -= sum(int(n) for _, n in self.traffic[day])
-        return np.concatenate(spread)
+            for at, *amount, n in self.traffic[day] if n_rows > 0 else ():
+                if amount or not with_amounts:
+                    margins.append(at + _MARGIN_STEP * ((np.arange(n) + 0.5) / n - 0.5))
+                    amounts += amount * int(n)
+                    n_rows -= int(n)
+        return Traffic(np.concatenate(margins), np.array(amounts if with_amounts else []))
 
     @property
     def counts(self) -> dict[str, tuple[float, float]]:
@@ -81,3 +82,12 @@ class ForwardScores:
 
 def _rounded(margins: np.ndarray) -> np.ndarray:
     return (np.round(margins.astype(float) / _MARGIN_STEP) * _MARGIN_STEP).round(3)
+
+
+def _cells(traffic: Traffic) -> list[list[float]]:
+    """Amounts are rounded to within a twentieth of themselves."""
+    columns = [_rounded(traffic.margins)]
+    if len(traffic.amount):
+        with np.errstate(divide="ignore"):
+            columns.append(np.exp(np.log(at_stake(traffic.amount, usual_amount(traffic.amount))).round(1)))
+    return np.column_stack(np.unique(np.column_stack(columns), axis=0, return_counts=True)).tolist()

@@ -35,13 +35,17 @@ class Traffic:
     """A sample of all traffic, labelled or not, and a model's log-odds on it."""
 
     margins: np.ndarray
-    amount: np.ndarray
+    amount: np.ndarray  # empty unless decisions go by costs
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(np.append(self.margins, other.margins), np.append(self.amount, other.amount))
 
     @staticmethod
-    def of(config: Config, tables: Tables, model: Trained, period: Period) -> "Traffic":
-        """The sample is larger for a small budget, and smaller for a large model."""
-        seen, has_amount = tables.seen_through(model.transform), bool(config.data.amount)
-        n_rows = model.affordable_rows(_REVIEWS_IN_SAMPLE / min(review_budget(config.decisions) or 1, 0.01))
+    def of(config: Config, tables: Tables, model: Trained, period: Period, n_rows: int = 0) -> "Traffic":
+        """By default, the sample is larger for a small budget, and smaller for a large model."""
+        seen, has_amount = tables.seen_through(model.transform), bool(config.decisions.costs)
+        budget = min(review_budget(config.decisions) or 1, 0.01)
+        n_rows = n_rows or model.affordable_rows(_REVIEWS_IN_SAMPLE / budget)
         margins, amounts = [np.empty(0, np.float32)], [np.empty(0)]
         for stored in sample_traffic(seen, period, n_rows, seen.columns + ["_amount"] * has_amount):
             margins.append(model.margins(to_batch(seen, stored)))

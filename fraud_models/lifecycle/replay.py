@@ -19,7 +19,7 @@ from fraud_models.learners.work import Work
 from fraud_models.lifecycle.days import DAY, Dates
 from fraud_models.lifecycle.forward_scores import ForwardScores
 from fraud_models.lifecycle.learning_schedule import LearningSchedule
-from fraud_models.lifecycle.packaging import MIN_THRESHOLD_ROWS
+from fraud_models.lifecycle.packaging import MIN_THRESHOLD_ROWS, Traffic
 from fraud_models.lifecycle.plan import Plan, Train
 from fraud_models.lifecycle.trained import Scored, Trained
 from fraud_models.lifecycle.transfer import Transfer
@@ -67,8 +67,10 @@ class Replay:
         newest = self.days.newest_labelled(self.day)
         self._follow_traffic(newest)
         new = NewDay(newest, self.on(newest), self.forward)
-        if new.scored and (traffic := traffic_batch(self.tables, newest.isoformat(), MIN_THRESHOLD_ROWS)):
-            self.forward = self.forward.with_day(newest, new.scored, self.model.margins(traffic))
+        if new.scored:
+            config, tables = self.days.config, self.days.tables
+            traffic = Traffic.of(config, tables, self.model, newest.isoformat(), MIN_THRESHOLD_ROWS)
+            self.forward = self.forward.with_day(newest, new.scored, traffic)
         if learning and (period := self.schedule.period(self.day, self.learned[1])):
             self._learn(period, self.stage)
         # A day is scored with the mapping of the day before. Its own would look ahead, and hide an attack.

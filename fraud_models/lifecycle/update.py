@@ -5,8 +5,6 @@ from datetime import date
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from fraud_models.bundle.manifest import Contents
 from fraud_models.config.models import WITHOUT_A_RUN
 from fraud_models.config.schema import Config
@@ -206,13 +204,10 @@ class _Update:
         traffic = Traffic.of(
             config, days.tables, replay.model, days.with_rows(replay.learned[1] + DAY, replay.day)
         )
-        margins = np.append(
-            traffic.margins, replay.forward.latest_traffic(MIN_THRESHOLD_ROWS - len(traffic.margins))
-        )
-        if config.decisions.costs or len(margins) < MIN_THRESHOLD_ROWS / 10:  # forward scores have no amounts
+        n_missing = MIN_THRESHOLD_ROWS - len(traffic.margins)
+        traffic += replay.forward.latest_traffic(n_missing, with_amounts=bool(config.decisions.costs))
+        if len(traffic.margins) < MIN_THRESHOLD_ROWS / 10:
             traffic = Traffic.of(config, days.tables, replay.model, recent)
-        else:
-            traffic = Traffic(margins, np.empty(0))
         rules = Rules.fit(config, replay.forward.calibration, replay.forward.rows, traffic)
         lineage = {
             "strategy": schedule.name,

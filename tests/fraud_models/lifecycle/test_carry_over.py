@@ -1,3 +1,5 @@
+from datetime import date
+
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
@@ -34,33 +36,36 @@ def test_a_budget_holds_on_later_rows_for_trees_that_learn_their_own_by_heart(pu
         assert alerts.mean() == pytest.approx(budget, rel=0.25)
 
 
+def customs(public_data):
+    """A table on which exact values tell much."""
+    columns = ["Declaration ID", "Date", "Fraud", "Net Mass", "Item Price", "Tax Rate", "Country of Origin"]
+    columns += ["Process Type", "Import Use", "Office ID", "Courier ID"]
+    rows = pd.read_parquet(public_data / "customs_declarations.parquet", columns=columns)
+    return rows.sort_values("Date", kind="stable")
+
+
+def opened(spark, folder, rows, roles=None, **decisions):
+    rows.to_parquet(folder / "traffic.parquet", index=False)
+    data = {"label": "Fraud", "id": "Declaration ID", "time": "Date", "label_delay": "1d"} | (roles or {})
+    config = configure(folder, data, **SETTINGS | {"search": {"trials": 1}}, decisions=decisions)
+    return InProcess(str(folder / "run.yaml"), (), config, spark=spark)
+
+
 def test_the_reviews_below_a_block_threshold_keep_to_their_budget_where_exact_values_tell(
     spark, public_data, tmp_path
 ):
     """Scored with its own label in its value's terms, hardly a learned row lies where later ones are reviewed."""
-    rows = pd.read_parquet(public_data / "customs_declarations.parquet").sort_values("Date", kind="stable")
-    rows = rows[
-        [
-            "Declaration ID",
-            "Date",
-            "Fraud",
-            "Net Mass",
-            "Item Price",
-            "Tax Rate",
-            "Country of Origin",
-            "Process Type",
-            "Import Use",
-            "Office ID",
-            "Courier ID",
-        ]
-    ]
-    rows[:35_000].to_parquet(tmp_path / "traffic.parquet", index=False)
-    config = configure(
-        tmp_path,
-        {"label": "Fraud", "id": "Declaration ID", "time": "Date", "label_delay": "1d"},
-        **SETTINGS | {"search": {"trials": 1}},
-        decisions={"review_budget": 0.02, "block_precision": 0.8},
-    )
-    InProcess(str(tmp_path / "run.yaml"), (), config, spark=spark).run()
+    rows = customs(public_data)
+    opened(spark, tmp_path, rows[:35_000], review_budget=0.02, block_precision=0.8).run()
     decided = load_bundle(tmp_path / "run/model").decide(rows[35_000:43_000])
     assert (decided.decision == "review").mean() == pytest.approx(0.02, rel=0.25)
+
+
+def test_an_update_that_decides_by_costs_keeps_to_its_budget_too(spark, public_data, tmp_path):
+    rows, costs = customs(public_data), {"review": 0.1, "false_block": 1, "false_block_share": 1}
+    rows["amount"] = np.random.default_rng(0).lognormal(3, 1, len(rows))
+    given = pd.to_datetime(rows.Date) < "2020-08-01"
+    daily = opened(spark, tmp_path, rows[given], {"amount": "amount"}, review_budget=0.05, costs=costs)
+    daily.update(date(2020, 8, 1), force=False)
+    decided = load_bundle(tmp_path / "run/model").decide(rows[~given][:5000])
+    assert (decided.decision == "review").mean() == pytest.approx(0.05, rel=0.25)
