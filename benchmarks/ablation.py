@@ -29,9 +29,8 @@ def variants(plan: Plan) -> dict[str, Fit]:
     )
     task = Task(plan.config, plan.tables, plan.config.seed)
     ssl = Pretraining.of(MODELS["ft-small-ssl"], task)
-    from_scratch = Transformer.of(
-        replace(MODELS[NETWORK], pretraining=None), task
-    )  # with its higher learning rate
+    # It has the higher learning rate.
+    from_scratch = Transformer.of(replace(MODELS[NETWORK], pretraining=None), task)
 
     def changed(fit: Fit, **changes: object) -> Fit:
         return replace(fit, work=replace(fit.work, **changes))

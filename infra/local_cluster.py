@@ -48,13 +48,14 @@ _STORE_PORTS = [
 _PORTS = [*_STORE_PORTS, "spark", "spark-ui", "ray", "ray-dashboard", "ray-agent"]
 _PORT_RANGE = range(20_000, 32_768)
 _START_SECONDS = 300
+# These would lead elsewhere.
 UNSET = (
     "AWS_SESSION_TOKEN",
     "AWS_ENDPOINT_URL_S3",
     "AWS_PROFILE",
     "RAY_ADDRESS",
     "RAY_AUTH_TOKEN",
-)  # they lead elsewhere
+)
 
 
 def free_ports() -> Iterator[int]:
@@ -166,9 +167,8 @@ class Cluster:
         options += [f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false", "-s3.port.iceberg=0"]
         options += ["-dir=.", "-volume.max=0", "-master.volumeSizeLimitMB=1024", "-volume.preStopSeconds=0"]
         options += ["-s3", "-s3.config=../store.json"]
-        self._spawn(
-            "store", [_weed(), "server", *options], env={}
-        )  # it would log the id of a key found there
+        # With our environment, it would log the id of a key found there.
+        self._spawn("store", [_weed(), "server", *options], env={})
 
     def _has_bucket(self) -> bool:
         store = S3FileSystem(endpoint_override=os.environ["AWS_ENDPOINT_URL"], allow_bucket_creation=True)

@@ -157,9 +157,8 @@ def _derive(
     end: date,
 ) -> tuple[DataFrame, Deriver]:
     """The past of the source's rows lies in the source, and in the stored days that the source does not replace."""
-    declined = [
-        name for name in derivation.declined if name not in load.wanted
-    ]  # a later run may have chosen anew
+    # A later run may have chosen anew.
+    declined = [name for name in derivation.declined if name not in load.wanted]
     span = derivation.span and replace(derivation.span, until=read_time(end, None, "the day"))
     derivation = replace(derivation, declined=declined, span=span)
     counted, kept, n_rows = events, None, census.count()

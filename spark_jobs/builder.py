@@ -170,9 +170,8 @@ class Builder:
 
         Tables of days come with `replacements`, and their small days share files.
         """
-        require_unchanged(
-            self.inputs.traffic, self.inputs.outcomes
-        )  # so that earlier tables stay as they are
+        # First, so that earlier tables stay as they are.
+        require_unchanged(self.inputs.traffic, self.inputs.outcomes)
         use_plain_files(self.spark)
         events, sharing = with_table(events, all_cg=census.all_cg), replacements is not None
 
@@ -180,15 +179,13 @@ class Builder:
             replaced = replacements[table] if replacements else Replacement(None)
             own = [split for split in sorted(splits) if split >= (replaced.since or "")]
             counts = {split: n_rows for split in own if (n_rows := census.count(table=table, split=split))}
-            chosen = events.where(
-                (F.col("_table") == table) & is_among(counts)
-            )  # of none, Spark reads nothing
+            # With no split chosen, Spark reads nothing.
+            chosen = events.where((F.col("_table") == table) & is_among(counts))
             rows = encoder.encode(in_key_order(chosen, counts, sharing=sharing))
             if replaced.stored is not None:
                 rows = rows.unionByName(replaced.stored, allowMissingColumns=True)
-                codes = [
-                    feature.column for feature in encoder.transform.categorical
-                ]  # null before it was filled
+                # A column is null in the rows from before it was filled.
+                codes = [feature.column for feature in encoder.transform.categorical]
                 rows = rows.withColumns({column: F.coalesce(column, F.lit(MISSING_CODE)) for column in codes})
                 rows = in_key_order(rows, dict(sorted({**counts, **replaced.counts}.items())), sharing=True)
             folder = stage.folder / table

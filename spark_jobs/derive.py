@@ -109,9 +109,8 @@ def draw_ledger(
     known_at = (
         F.greatest(F.unix_micros("_time"), F.shiftright(F.array_max(OUTCOMES), 2)) if data.time else F.lit(0)
     )
-    label = (
-        F.when(F.size(OUTCOMES) > 0, F.col("label")) if data.time else F.col("label")
-    )  # a skipped day has none
+    # A skipped day has no outcomes.
+    label = F.when(F.size(OUTCOMES) > 0, F.col("label")) if data.time else F.col("label")
     roles: list[Column | str] = [
         "_blocked",
         "_time",

@@ -37,9 +37,8 @@ class Encoder:
     features: list[str]
     transform: FeatureTransform
     selections: dict[str, Selection]  # by split
-    selection_transform: FeatureTransform | None = (
-        None  # that of the selection model, if `transform` has grown since
-    )
+    # That of the selection model, if `transform` has grown since.
+    selection_transform: FeatureTransform | None = None
     deriver: Deriver = field(default_factory=Deriver)
 
     def check_numbers(self, events: DataFrame) -> list[Heaviest]:

@@ -45,9 +45,8 @@ def with_keys(events: DataFrame, data: Data) -> DataFrame:
         keyed = keyed.withColumn("id", F.col("_identity"))
     entity = F.coalesce("_entity", "_key") if "_entity" in events.columns else F.col("_key")
     keyed = keyed.withColumn("_entity", entity).drop("_content", "_identity")
-    return (
-        keyed.persist() if data.outcomes or not distinct_ids else keyed
-    )  # or every pass would repeat a shuffle
+    # Unless the rows are persisted, every pass repeats a shuffle.
+    return keyed.persist() if data.outcomes or not distinct_ids else keyed
 
 
 def repeated_rows(keyed: DataFrame) -> int:

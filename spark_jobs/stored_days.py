@@ -153,8 +153,7 @@ class StoredDays:
 
     def _read(self, table: str) -> DataFrame:
         reader = self._builder.spark.read.format("delta")
-        if self._tables.is_stored(
-            table
-        ):  # or else VACUUM has taken that version, and left its rows in the latest
+        # VACUUM may have taken that version, and left its rows in the latest.
+        if self._tables.is_stored(table):
             reader = reader.option("versionAsOf", self._facts["versions"][table])
         return reader.load(spark_uri(self._stage.folder / table))

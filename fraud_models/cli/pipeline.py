@@ -53,10 +53,11 @@ class Pipeline:
 
     @classmethod
     def open(cls, config_file: str, overrides: Sequence[str] | None, *, study: bool = False) -> Self:
+        # A study ships no model.
         overrides = [
             *(overrides or ()),
             *["refit=false", "time_budget=null"] * study,
-        ]  # a study ships no model
+        ]
         return cls(config_file, overrides, load_config(config_file, overrides), study)
 
     @property

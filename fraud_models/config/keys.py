@@ -8,9 +8,8 @@ PATH_KEYS = ("workdir", "data.source", "data.outcomes.source", "pretrain.start_f
 
 def flattened(settings: Mapping[str, Any], section: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
-        if (
-            isinstance(value, dict) and name != "monotone"
-        ):  # whose keys are the user's columns, and may hold dots
+        # The keys of `monotone` are the user's columns, and may hold dots.
+        if isinstance(value, dict) and name != "monotone":
             yield from flattened(value, f"{section}{name}.")
         else:
             yield section + name, value

@@ -105,9 +105,8 @@ class Task:
     test: Period | None = "test"
     subset: Subset | None = None  # of the Control Group, in a study
     in_study: bool = False  # which has no subset where it takes the whole Control Group
-    settings: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # those of an earlier fit, or none for the defaults
+    # Those of an earlier fit, or none for the defaults.
+    settings: Mapping[str, Any] = field(default_factory=dict)
     earlier: str | None = None  # the folder of a stage to train on from, for a learner that can
     encoders: str | None = None  # the folder of a stage whose pre-trained encoders may serve again
 

@@ -60,9 +60,8 @@ def carried_over(
     )
     decided = [each.decide(expected) for each in (carried, anew)]
     alerts, wanted = (float(np.mean(each != ALLOW)) for each in decided)
-    n_reviews, n_wanted = (
-        int(np.sum(each == REVIEW)) for each in decided
-    )  # many blocks would hide a difference
+    # Many blocks would hide a difference.
+    n_reviews, n_wanted = (int(np.sum(each == REVIEW)) for each in decided)
     held = abs(n_reviews - n_wanted) <= TOLERANCE * n_wanted
     return carried if held else anew, {
         "calibrated_on": chosen,

@@ -29,9 +29,8 @@ class StandIn:
 
     @staticmethod
     def of(replay: Replay) -> "StandIn":
-        tuned = (
-            replay.schedule.strategy.tuned
-        )  # such a model is not trained for each day that it catches up on
+        # A tuned model is not trained for each day that it catches up on.
+        tuned = replay.schedule.strategy.tuned
         return StandIn(replay.model, replay.learned[1] if tuned else replay.days.newest_labelled(replay.day))
 
 

@@ -49,9 +49,8 @@ class _Update:
     releases: Releases
     train: Train
     force: bool
-    _accepted: str = (
-        ""  # the last unusual day that the user has vouched for, from which on rates are compared
-    )
+    # The last unusual day that the user has vouched for, from which on rates are compared.
+    _accepted: str = ""
     _overruled: list[Finding] = field(default_factory=list)
 
     def release(self, as_of: date) -> None:

@@ -20,9 +20,8 @@ from fraud_models.storage.location import Location
 
 PASSWORD_VARIABLE = "TABFRAUD_STORE_PASSWORD"
 FOREVER = 2**62
-TIMELESS = (
-    1 - 2**53
-)  # before any time, and exact as the float that Redis keeps. A set has at most one such entry
+# Before any time, and exact as the float that Redis keeps. A set has at most one such entry.
+TIMELESS = 1 - 2**53
 _WAIT_FOR_WRITER, _WAIT_FOR_SERVER, _SECONDS_BETWEEN_CHECKS = 60, 5, 1  # seconds
 
 # A timeless entry's value is no part of its key, so that it can be overwritten where it lies.
@@ -166,9 +165,8 @@ class File:
             and monotonic() > local.checked + _SECONDS_BETWEEN_CHECKS
         ):
             local.checked = monotonic()
-            if (
-                not local.database.in_transaction and local.inode != self._inode()
-            ):  # the file has been replaced
+            # The file may have been replaced.
+            if not local.database.in_transaction and local.inode != self._inode():
                 self.close()
         if getattr(local, "process", None) != os.getpid():
             if not self._location.is_file():
@@ -214,9 +212,8 @@ class Server:
             password=os.environ.get(PASSWORD_VARIABLE),
             socket_timeout=_WAIT_FOR_SERVER,
             socket_connect_timeout=_WAIT_FOR_SERVER,
-            retry=Retry(
-                NoBackoff(), 1
-            ),  # once, for a connection that the server has closed since its last use
+            # Once, for a connection that the server has closed since its last use.
+            retry=Retry(NoBackoff(), 1),
         )
 
     def read(self, names: Sequence[str], before: int) -> list[Entry]:

@@ -23,10 +23,11 @@ from fraud_models.storage.stage import Stage
 ALIAS, RELEASE_TAG = "current", "tabfraud.release"
 # MLflow reports to its makers unless this is set when it is imported.
 NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
+# MLflow's own patience lasts minutes.
 _PATIENCE = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-}  # its own is minutes
+}
 
 
 def log_release(config: Config) -> None:

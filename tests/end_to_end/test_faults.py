@@ -177,10 +177,11 @@ def test_trees_and_networks_may_train_at_once_and_share_their_soft_labels(folder
     assert len(list(workdir.glob("refit/stages/blending-*/manifest.json"))) == 1
     assert printed.count("Estimating the blocked rows' labels 0/1") == 2  # for the run, and for the refit
     kinds = sorted(file.parent.name.partition("-")[0] for file in workdir.glob("stages/*/manifest.json"))
+    # The job that ends last blends.
     assert kinds == [
         "blending",
         "boosting",
         "finetuning",
         "imputing",
         "search",
-    ]  # the job that ends last blends
+    ]

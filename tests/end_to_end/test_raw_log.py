@@ -14,9 +14,8 @@ def test_the_demo_goes_from_a_raw_log_to_live_scores_and_the_manual_goes_on_from
     assert "Guessed data.history: [card, merchant]" in done.stdout
     live = re.findall(r"^\d\d:\d\d  ([\d.]+)  (\w+)", done.stdout, re.MULTILINE)
     assert len(live) == 4
-    assert float(live[-1][0]) > 2 * float(
-        live[0][0]
-    )  # the same payment looks worse once it is one of a burst
+    # The same payment looks worse once it is one of a burst.
+    assert float(live[-1][0]) > 2 * float(live[0][0])
     assert live[-1][1] != "allow"
 
     manual = (Path(__file__).parents[2] / "docs/history.md").read_text()

@@ -29,10 +29,11 @@ def test_the_example_serves_the_same_scores_on_two_replicas(tmp_path):
     )
     command = [sys.executable, "-c", ON_AN_EMBEDDED_RAY, FOLDER / "network", str(client.port)]
     root = str(Path(__file__).parents[2])
+    # For a busy machine.
     patience = {
         "RAY_worker_niceness": "0",
         "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
-    }  # on a busy machine
+    }
     with running(command, client, tmp_path / "log", TABFRAUD_TOKEN="secret", PYTHONPATH=root, **patience):
         for _ in range(10):
             assert client.post("/score", payment) == (200, model.decide(payment) | {"release": model.release})

@@ -119,9 +119,8 @@ def undeclared(column: pa.Array, meanings: Mapping[str, int | None]) -> list[str
 def _spelled(value: Any) -> str | None:
     if isinstance(value, str | int):
         return str(value)
-    if (
-        isinstance(value, float) and abs(value) < 1e7 and value == round(value, 2)
-    ):  # else Java's digits differ
+    # Of other floats, Java writes other digits.
+    if isinstance(value, float) and abs(value) < 1e7 and value == round(value, 2):
         return str(value)
     return None
 

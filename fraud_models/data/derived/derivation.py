@@ -25,9 +25,8 @@ DERIVED_FILE, TALLIES_FILE = "derived.json", "tallies.npy"
 class Derivation:
     history: History | None = None
     span: Span | None = None
-    times: list[str] = field(
-        default_factory=list
-    )  # columns whose distance to the payment's time is a feature
+    # Columns whose distance to the payment's time is a feature.
+    times: list[str] = field(default_factory=list)
     tallying: Tallying | None = None
     declined: list[str] = field(default_factory=list)  # the features that validation left out, plain ones too
     declined_groups: list[str] = field(default_factory=list)

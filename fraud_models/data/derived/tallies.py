@@ -49,9 +49,8 @@ class Tallying:
     by_decision: Sequence[float] = (1, 1)
     usual: list[Usual] = field(default_factory=list)
     units: dict[str, float] = field(default_factory=dict)  # of the numbers in `usual`
-    earlier: list[str] = field(
-        default_factory=list
-    )  # the columns that daily tables had before more were joined
+    # The columns that daily tables had before more were joined.
+    earlier: list[str] = field(default_factory=list)
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Tallying":

@@ -17,9 +17,8 @@ from fraud_models.errors import InputError
 
 NO_HASH = 0  # of a missing value
 _SIGN = 2**63
-_UNCHANGED = re.compile(
-    r"(?!-?\d+\.0+$|0\d+$)[!-~]([ -~]*[!-~])?"
-)  # by `Notation.categories`, but for its words
+# What `Notation.categories` leaves as it is, but for its words.
+_UNCHANGED = re.compile(r"(?!-?\d+\.0+$|0\d+$)[!-~]([ -~]*[!-~])?")
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,8 @@ from fraud_models.data.features.parsing import DIGIT_GROUPING, NUMBER, Notation,
 Kind = Literal["number", "flag", "category", "time", "nested"]
 
 _FLAG = f"(?i)^({'|'.join(TRUE_WORDS + FALSE_WORDS)})$"
-_DOTTED_CODE = (
-    r"^\d+(\.\d+)*\.\d{1,2}\.\d+(\.\d+)*$|^\d+\.\d+\.\d{1,2}$|^(\d{1,3}\.){3}\d{1,2}$"  # 10.0.0.1, 4.2.0
-)
+# Such as 10.0.0.1 and 4.2.0.
+_DOTTED_CODE = r"^\d+(\.\d+)*\.\d{1,2}\.\d+(\.\d+)*$|^\d+\.\d+\.\d{1,2}$|^(\d{1,3}\.){3}\d{1,2}$"
 _SIGN, _GAP = r"[-+(\x{2212}]?", r"\p{Zs}?"
 # One number: whole groups of digits and one decimal mark at most, which "52.37, 4.89" and "1,2,3" are not.
 _DIGITS = rf"\d+(({DIGIT_GROUPING}\d{{3}})*([.,]\d*)?|(,\d\d)*(,\d{{3}})+(\.\d*)?|(\.\d{{3}})+(,\d*)?)"

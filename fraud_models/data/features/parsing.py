@@ -45,9 +45,8 @@ class Notation:
     missing: tuple[str, ...] = ()
     decimal: Literal[".", ","] | None = None
     units: tuple[str, ...] = ()
-    exact_missing: tuple[str, ...] = (
-        PANDAS_MISSING  # saved, so that a model keeps the words it was trained with
-    )
+    # They are saved, so that a model keeps the words it was trained with.
+    exact_missing: tuple[str, ...] = PANDAS_MISSING
     fixed: bool = field(default=False, compare=False)  # a bundle's, which no setting can change
 
     @staticmethod

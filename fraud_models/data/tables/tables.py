@@ -158,9 +158,8 @@ class Tables:
         """The same tables, whose rows come as `transform` would have encoded them."""
         view = None if transform == self.stored_transform else transform
         seen = replace(self, view=view)
-        vars(seen).update(
-            stored_transform=self.stored_transform, _files=self._files
-        )  # or each would be read again
+        # Without this, each would be read again.
+        vars(seen).update(stored_transform=self.stored_transform, _files=self._files)
         return seen
 
     @cached_property

@@ -41,9 +41,8 @@ class Incremental(Learner):
     n_members: int
     diversity: float
     start: Pretraining | None
-    earlier: (
-        str | None
-    )  # a stage with the pre-trained encoder, if there is one, and the state to train on from
+    # A stage with the pre-trained encoder, if there is one, and the state to train on from.
+    earlier: str | None
     trains_on: bool
     library = "torch"
     max_threads = 1

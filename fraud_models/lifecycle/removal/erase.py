@@ -35,9 +35,8 @@ class Erasure:
     fitted: bool = False  # one of them was a training or validation row of a run
     refitted: bool = False  # or a mature row of a run
     n_not_found: int = 0  # of the given values
-    models: dict[Location, bool] = field(
-        default_factory=dict
-    )  # True: it learned from one. False: it may have
+    # True if it learned from one of them, and False if it may have.
+    models: dict[Location, bool] = field(default_factory=dict)
 
     def note(self, owner: str, rows: pa.Table) -> None:
         self.ids |= set(_id_texts(rows).to_pylist())

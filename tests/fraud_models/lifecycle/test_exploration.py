@@ -138,9 +138,8 @@ def test_lots_are_drawn_at_their_chances_alike_for_a_row_and_a_table_and_by_a_se
     assert model.drift(rows.drop(columns=["txn", "was_blocked"])).n_rows == len(rows)
 
     incumbents = json.loads(Path(copied().workdir.uri, "results.json").read_text())["incumbents"]
-    assert [each["name"] for each in incumbents] == [
-        "incumbent_score"
-    ]  # and not the same model, published before
+    # The same model, published before, is none.
+    assert [each["name"] for each in incumbents] == ["incumbent_score"]
 
     assert applying(copied, scale=1.0, floor=0.05001).decide(rows).let_through.equals(decided.let_through)
     Path(copied().workdir.uri, "let-through-salt.json").unlink()

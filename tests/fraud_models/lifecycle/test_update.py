@@ -57,9 +57,8 @@ def test_every_strategy_resumes_from_its_saved_state_to_the_backtests_scores(
     shutil.copytree((replayed.workdir / "backtest/tables").path, tmp_path / "run/daily/tables")
     for today in (day(9), day(10), day(15)):
         Stage(Location(tmp_path / "run/daily/tables")).amend(end=str(today))
-        update(
-            config, today, train_here, force=True
-        )  # the gate would refuse some windows of this small table
+        # The gate would refuse some windows of this small table.
+        update(config, today, train_here, force=True)
         assert_scores_as_in_the_backtest(config.workdir, replayed, rows, name, today)
 
 

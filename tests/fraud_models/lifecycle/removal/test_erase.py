@@ -86,9 +86,8 @@ def test_no_byte_of_an_erased_id_is_left_and_it_never_returns(spark, build, copy
     for text in (EARLY.txn, TESTED.txn, ROWS.txn[ROWS.customer == CUSTOMER].iloc[0], CUSTOMER):
         assert traces(copy / "run", text) == set()
     assert list(map(ids, stores)) == [each - gone for each in before]
-    assert {file.parent.name for file in (copy / "run").rglob("*.npy")} <= {
-        "model"
-    }  # bundles keep their tallies
+    # Bundles keep their tallies.
+    assert {file.parent.name for file in (copy / "run").rglob("*.npy")} <= {"model"}
     assert spark.read.format("delta").load(str(stores[2] / "cg")).where("_time is not null").count() > 1000
 
     daily = open_pipeline(spark, copy)
