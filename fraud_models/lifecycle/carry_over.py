@@ -15,22 +15,26 @@ from fraud_models.lifecycle.packaging import Rules, Traffic
 from fraud_models.lifecycle.trained import Scored
 
 TOLERANCE = 0.1  # by how much of itself the mean probability, or the alert rate, may be off on the new scale
-_EARNED = 1 / 3
+_EARNED = 5 / 6  # times the share of new rows
+_NEW_IN_A_REFIT = 0.4
 
 
-def on_new_scale(*, unseen: Traffic, learned: Traffic, newly_learned: Traffic) -> Traffic:
+def on_new_scale(
+    *, unseen: Traffic, learned: Traffic, newly_learned: Traffic, new_share: float = _NEW_IN_A_REFIT
+) -> Traffic:
     """The scores that the new model is expected to give to rows that it has not learned.
 
     A model is surer of the rows that it has learned, so its scores of those cannot stand for later ones. The old
     model shows by how much: each of its `unseen` scores has a rank among its `learned` ones, and the new model is
     taken to give the score of that rank among its own. But the new model knows more, so some of its sureness is
-    earned: its scores lie a part of the way from there to those of its learned rows.
+    earned: its scores lie a part of the way from there to those of its learned rows, which grows with the
+    `new_share` of its rows that the old model lacked.
     """
     as_the_old, as_learned = (
         np.quantile(newly_learned.margins, _ranks(unseen.margins, among.margins))
         for among in (learned, unseen)
     )
-    return replace(unseen, margins=as_the_old + _EARNED * (as_learned - as_the_old))
+    return replace(unseen, margins=as_the_old + _EARNED * new_share * (as_learned - as_the_old))
 
 
 def _ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:

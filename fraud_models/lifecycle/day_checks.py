@@ -1,14 +1,16 @@
 """Checks of each newly labelled day, before an update publishes what it has learned. Each returns its complaint."""
 
 from datetime import date
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import pdtr
 
+from fraud_models.data.batch import OTHER_CODE, Batch
 from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.sample import traffic_batch
 from fraud_models.evaluation.metrics.ranking import average_precision, roc_auc
-from fraud_models.lifecycle.days import Days
+from fraud_models.lifecycle.days import DAY, Days
 from fraud_models.lifecycle.gate import MIN_FRAUDS, auc_noise
 from fraud_models.lifecycle.replay import NewDay, Replay
 
@@ -19,7 +21,8 @@ BY_CHANCE = 1e-5
 MIN_SKILL_SHARE = 0.25  # of the earlier days' AUC above guessing
 MIN_AP_SHARE = 0.5
 MAX_MISSING_RISE = 0.5
-_USUAL_DAYS = 28
+STUCK_SHARE = 0.95
+_USUAL_DAYS, _VARIED_DAYS = 28, 7
 _CHECKED_ROWS = 2000
 _MIN_ROWS = 100
 
@@ -104,15 +107,55 @@ def check_training(new: NewDay, replay: Replay) -> str | None:
     return None
 
 
-def check_features(days: Days, day: date) -> str | None:
-    """A day's missing values against those of the first days."""
-    tables = days.tables.seen_through(days.first_transform)
-    traffic = traffic_batch(tables, days.with_rows(day, day), _CHECKED_ROWS)
-    if not traffic or len(traffic) < _MIN_ROWS:
+class FeatureChecks:
+    """Whether a column's feed has broken: it is mostly empty, or stuck at one value."""
+
+    def __init__(self, days: Days) -> None:
+        self._days, self._tables = days, days.tables.seen_through(days.first_transform)
+        self._traffic = lru_cache(2 * _VARIED_DAYS)(self._sample)
+
+    def of(self, day: date) -> str | None:
+        if not (traffic := self._traffic(day.isoformat())):
+            return None
+        return self._missing(day, traffic) or self._stuck(day, traffic)
+
+    def _sample(self, day: str) -> Batch | None:
+        period = self._days.with_rows(*[date.fromisoformat(day)] * 2)
+        traffic = traffic_batch(self._tables, period, _CHECKED_ROWS)
+        return traffic if traffic and len(traffic) >= _MIN_ROWS else None
+
+    def _missing(self, day: date, traffic: Batch) -> str | None:
+        tables = self._tables
+        for name, usual, share in zip(
+            tables.transform.names, tables.manifest["missing"], traffic.missing_shares(), strict=True
+        ):
+            if share > usual + MAX_MISSING_RISE and name not in tables.derivation.often_missing:
+                return (
+                    f"{name!r} is missing in {share:.0%} of the rows of {day}, against {usual:.0%} at first."
+                )
         return None
-    for name, usual, share in zip(
-        tables.transform.names, tables.manifest["missing"], traffic.missing_shares(), strict=True
-    ):
-        if share > usual + MAX_MISSING_RISE and name not in tables.derivation.often_missing:
-            return f"{name!r} is missing in {share:.0%} of the rows of {day}, against {usual:.0%} at first."
-    return None
+
+    def _stuck(self, day: date, traffic: Batch) -> str | None:
+        """Against the days just before, since a weekday or an exchange rate has one value on every day."""
+        transform, (values, shares) = self._tables.transform, _commonest(traffic)
+        # All numbers above the known range look alike, as do all new categories. A counter soon is there.
+        alike = [np.float32(each.scores[-1]) for each in transform.numerical]
+        alike += [np.float32(OTHER_CODE)] * len(transform.categorical)
+        for i in np.flatnonzero((shares >= STUCK_SHARE) & ~np.isclose(values, alike)):
+            if (name := transform.names[i]) not in self._tables.derivation.names:
+                before = map(self._traffic, self._days.with_rows(date.min, day - DAY)[-_VARIED_DAYS:])
+                if (
+                    usual := max((_commonest(each)[1][i] for each in before if each), default=1)
+                ) < STUCK_SHARE / 2:
+                    return (
+                        f"{name!r} has one value in {shares[i]:.0%} of the rows of {day}, and no value had over "
+                        f"{usual:.0%} on the days before."
+                    )
+        return None
+
+
+def _commonest(rows: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's commonest value, which may be a missing one, and its share of the rows."""
+    counted = [np.unique(column, return_counts=True) for column in rows.matrix().T]
+    values, counts = np.array([(each[n.argmax()], n.max()) for each, n in counted]).T
+    return values, counts / len(rows)

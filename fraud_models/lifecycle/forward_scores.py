@@ -1,6 +1,6 @@
-"""A strategy's scores on recent days, each scored before it was learned. They are kept as counts, not as rows."""
+"""A strategy's scores on recent days, each scored before it was learned. No id or feature is kept with them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 
@@ -9,8 +9,9 @@ import numpy as np
 from fraud_models.evaluation.decisions.calibration import UNCHANGED, Calibration, fit_calibration
 from fraud_models.evaluation.decisions.policy import at_stake
 from fraud_models.evaluation.decisions.thresholds import usual_amount
+from fraud_models.lifecycle.carry_over import on_new_scale
 from fraud_models.lifecycle.gate import MIN_FRAUDS
-from fraud_models.lifecycle.packaging import Traffic
+from fraud_models.lifecycle.packaging import MIN_THRESHOLD_ROWS, Traffic
 from fraud_models.lifecycle.trained import Scored
 
 MIN_DAYS, MAX_DAYS = 14, 180
@@ -22,8 +23,9 @@ _MAX_COPIES = 50  # of one cell; beyond that, they weigh more instead
 @dataclass(frozen=True)
 class ForwardScores:
     days: dict[str, list[list[float]]]  # for each day, cells of (log-odds, label, weight, number of rows)
-    # And of (log-odds, any amount, number of rows) in a sample of all its traffic, labelled or not.
-    traffic: dict[str, list[list[float]]]
+    # Of the latest rows of all traffic, labelled or not, oldest first. The amounts are those of the last ones.
+    margins: list[float] = field(default_factory=list)
+    amounts: list[float] = field(default_factory=list)
 
     def with_day(self, day: date, rows: Scored, traffic: Traffic) -> "ForwardScores":
         rounded = [
@@ -35,21 +37,25 @@ class ForwardScores:
         days = dict(
             sorted((self.days | {day.isoformat(): np.column_stack([cells, counts]).tolist()}).items())
         )
-        later_frauds = np.cumsum([frauds for _, frauds in reversed(ForwardScores(days, {}).counts.values())])
+        later_frauds = np.cumsum([frauds for _, frauds in reversed(ForwardScores(days).counts.values())])
         n_days = np.clip(later_frauds.searchsorted(ENOUGH_FRAUDS) + 1, MIN_DAYS, MAX_DAYS)
-        kept, by_day = dict(list(days.items())[-n_days:]), self.traffic | {day.isoformat(): _cells(traffic)}
-        return ForwardScores(kept, {day: each for day, each in by_day.items() if day in kept})
+        order = np.random.default_rng(0).permutation(len(traffic.margins))  # since a day may be kept in part
+        margins, amounts = self.margins + traffic.margins[order].astype(float).round(4).tolist(), []
+        if len(traffic.amount):
+            amounts = self.amounts + at_stake(traffic.amount, usual_amount(traffic.amount))[order].tolist()
+        kept = dict(list(days.items())[-n_days:])
+        return ForwardScores(kept, margins[-MIN_THRESHOLD_ROWS:], amounts[-MIN_THRESHOLD_ROWS:])
+
+    def for_new_model(self, *, learned: Traffic, newly_learned: Traffic, new_share: float) -> "ForwardScores":
+        """With the traffic's scores on the scale of a model that is trained anew, as `on_new_scale` has it."""
+        unseen = Traffic(np.array(self.margins), np.empty(0))
+        moved = on_new_scale(unseen=unseen, learned=learned, newly_learned=newly_learned, new_share=new_share)
+        return replace(self, margins=moved.margins.round(4).tolist())
 
     def latest_traffic(self, n_rows: int, *, with_amounts: bool) -> Traffic:
-        """Of the last days that hold so many rows. The log-odds of a cell are spread over it, to break ties."""
-        margins, amounts = [np.empty(0)], list[float]()
-        for day in sorted(self.traffic, reverse=True):
-            for at, *amount, n in self.traffic[day] if n_rows > 0 else ():
-                if amount or not with_amounts:
-                    margins.append(at + _MARGIN_STEP * ((np.arange(n) + 0.5) / n - 0.5))
-                    amounts += amount * int(n)
-                    n_rows -= int(n)
-        return Traffic(np.concatenate(margins), np.array(amounts if with_amounts else []))
+        n_rows = np.clip(n_rows, 0, len(self.amounts if with_amounts else self.margins))
+        margins, amounts = (np.array(each[len(each) - n_rows :]) for each in (self.margins, self.amounts))
+        return Traffic(margins, amounts if with_amounts else np.empty(0))
 
     @property
     def counts(self) -> dict[str, tuple[float, float]]:
@@ -82,12 +88,3 @@ class ForwardScores:
 
 def _rounded(margins: np.ndarray) -> np.ndarray:
     return (np.round(margins.astype(float) / _MARGIN_STEP) * _MARGIN_STEP).round(3)
-
-
-def _cells(traffic: Traffic) -> list[list[float]]:
-    """Amounts are rounded to within a twentieth of themselves."""
-    columns = [_rounded(traffic.margins)]
-    if len(traffic.amount):
-        with np.errstate(divide="ignore"):
-            columns.append(np.exp(np.log(at_stake(traffic.amount, usual_amount(traffic.amount))).round(1)))
-    return np.column_stack(np.unique(np.column_stack(columns), axis=0, return_counts=True)).tolist()

@@ -11,7 +11,7 @@ import numpy as np
 
 from fraud_models.data.batch import Batch
 from fraud_models.data.features.transform import TRANSFORM_FILE
-from fraud_models.data.tables.rows import Rows
+from fraud_models.data.tables.rows import Rows, count
 from fraud_models.data.tables.sample import sample_labelled, traffic_batch
 from fraud_models.data.tables.tables import Tables
 from fraud_models.errors import InputError
@@ -47,7 +47,7 @@ class Replay:
     def __init__(self, schedule: LearningSchedule, train: Train, threads: int | None = None) -> None:
         self.schedule, self.days, self.train = schedule, schedule.days, train
         self._threads = threads or self.days.config.resources.cpus
-        self.transfer, self.forward = Transfer.identity(self.days.first_transform), ForwardScores({}, {})
+        self.transfer, self.forward = Transfer.identity(self.days.first_transform), ForwardScores({})
         self.seconds = 0.0  # of processor time spent on learning, since this object was made
 
     def begin(self, day: date) -> "Replay":
@@ -72,7 +72,10 @@ class Replay:
             traffic = Traffic.of(config, tables, self.model, newest.isoformat(), MIN_THRESHOLD_ROWS)
             self.forward = self.forward.with_day(newest, new.scored, traffic)
         if learning and (period := self.schedule.period(self.day, self.learned[1])):
+            earlier, last_learned = self.as_in_training(), self.learned[1]
             self._learn(period, self.stage)
+            if self.schedule.strategy.tuned and self.forward.margins:
+                self._carry_traffic_over(earlier, last_learned)
         # A day is scored with the mapping of the day before. Its own would look ahead, and hide an attack.
         self._follow_traffic(self.day - DAY)
         return new
@@ -81,6 +84,10 @@ class Replay:
     def tables(self) -> Tables:
         """As the model sees them."""
         return self.days.tables.seen_through(self.model.transform)
+
+    def as_in_training(self) -> Trained:
+        """The model for scoring rows that it may have learned."""
+        return Trained.of_stage(self.stage, self.model.transform, self._threads, by_fold=True)
 
     def on(self, day: date) -> Scored | None:
         """The model's scores on a day's labelled rows."""
@@ -100,7 +107,7 @@ class Replay:
             learned=[day.isoformat() for day in self.learned],
             transfer=self.transfer.scores if self.schedule.strategy.transfer else None,
             evidence=self.forward.days,
-            traffic=self.forward.traffic,
+            traffic={"margins": self.forward.margins, "amounts": self.forward.amounts},
             recipe=asdict(self.schedule.recipe),
             **facts,
         )
@@ -108,7 +115,10 @@ class Replay:
     def restore(self, stage: Stage) -> "Replay":
         saved = stage.manifest
         self.day, first, last = map(date.fromisoformat, [saved["day"], *saved["learned"]])
-        self.learned, self.forward = (first, last), ForwardScores(saved["evidence"], saved.get("traffic", {}))
+        self.learned, self.forward = (
+            (first, last),
+            ForwardScores(saved["evidence"], **saved.get("traffic", {})),
+        )
         if saved["transfer"]:
             self.transfer = Transfer(self.days.first_transform, saved["transfer"])
         transform = self.transfer.transform
@@ -145,6 +155,20 @@ class Replay:
         trained_on = earlier and strategy.learning == "incremental"
         first = self.learned[0] if trained_on else date.fromisoformat(period[0])
         self.learned = first, self.days.newest_labelled(self.day)
+
+    def _carry_traffic_over(self, earlier: Trained, last_learned: date) -> None:
+        """Both models score the same rows, the latest that both have learned."""
+        days, first = self.days, self.learned[0]
+        shared, now = (days.with_rows(first, last) for last in (last_learned, self.learned[1]))
+        if period := tuple(
+            day for day in days.recent(last_learned + DAY, MIN_THRESHOLD_ROWS) if day in shared
+        ):
+            old, new = (
+                Traffic.of(days.config, days.tables, model, period, MIN_THRESHOLD_ROWS)
+                for model in (earlier, self.as_in_training())
+            )
+            new_share = 1 - count(days.tables, Rows("all", shared)) / count(days.tables, Rows("all", now))
+            self.forward = self.forward.for_new_model(learned=old, newly_learned=new, new_share=new_share)
 
     def _follow_traffic(self, day: date) -> None:
         """Under the transfer step, the model sees rows with the mapping of this day's traffic."""

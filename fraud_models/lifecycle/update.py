@@ -12,7 +12,7 @@ from fraud_models.config.strategies import strategy_of
 from fraud_models.data.checks.finding import Finding, warn_of_failed
 from fraud_models.lifecycle.choice import Recipe
 from fraud_models.lifecycle.comparison import Comparison, StandIn, last_learned, recipe_of
-from fraud_models.lifecycle.day_checks import check_counts, check_features, check_skill, check_training
+from fraud_models.lifecycle.day_checks import FeatureChecks, check_counts, check_skill, check_training
 from fraud_models.lifecycle.days import DAY, Days, each_day
 from fraud_models.lifecycle.forward_scores import ENOUGH_FRAUDS, ForwardScores
 from fraud_models.lifecycle.gate import beats_guessing, require
@@ -56,7 +56,7 @@ class _Update:
     def release(self, as_of: date) -> None:
         days, releases, published = self.days, self.releases, self._published
         self._accepted = self._state.get("accepted", "")
-        expired = ForwardScores(self._state.get("evidence", {}), {}).counts
+        expired = ForwardScores(self._state.get("evidence", {})).counts
         for day in self._unchecked:
             self._require_usual(day, check_counts(days, day, expired, self._accepted))
         replay = self._resume() or self._begin()
@@ -96,8 +96,9 @@ class _Update:
             self._require_usual(
                 new.day, (new.day in self._unchecked and check_skill(new)) or check_training(new, replay)
             )
+        features = FeatureChecks(days)
         for day in each_day(self.releases.day or (self._cutoff if tuned else days.start), days.end):
-            self._require_usual(day, check_features(days, day))
+            self._require_usual(day, features.of(day))
         return stand_in
 
     def _require_usual(self, day: date, complaint: str | None) -> None:
@@ -206,7 +207,7 @@ class _Update:
         n_missing = MIN_THRESHOLD_ROWS - len(traffic.margins)
         traffic += replay.forward.latest_traffic(n_missing, with_amounts=bool(config.decisions.costs))
         if len(traffic.margins) < MIN_THRESHOLD_ROWS / 10:
-            traffic = Traffic.of(config, days.tables, replay.model, recent)
+            traffic = Traffic.of(config, days.tables, replay.as_in_training(), recent)
         rules = Rules.fit(config, replay.forward.calibration, replay.forward.rows, traffic)
         lineage = {
             "strategy": schedule.name,

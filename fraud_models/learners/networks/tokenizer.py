@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fraud_models.data.batch import FIRST_CODE
 from fraud_models.data.features.exact_values import ValueTable
 from fraud_models.learners.networks.architecture import Architecture
 from fraud_models.learners.networks.exact_values import ExactValues
@@ -24,7 +25,7 @@ class Tokenizer(nn.Module):
         super().__init__()
         d_token, n_bins = architecture.d_token, architecture.n_bins
         self.n_numbers, self.n_categories = n_numbers, len(cardinalities)
-        self.marks_missing, self.n_bins = architecture.marks_missing, n_bins
+        self.architecture, self.marks_missing, self.n_bins = architecture, architecture.marks_missing, n_bins
 
         def uniform(*shape: int) -> Tensor:
             return torch.empty(*shape, d_token).uniform_(-(d_token**-0.5), d_token**-0.5)
@@ -40,6 +41,11 @@ class Tokenizer(nn.Module):
         )
 
         offsets = torch.tensor([0, *accumulate(cardinalities)])[:-1]
+        if self.marks_missing:
+            # Training may never meet a missing value or a rare category, and a random vector would then move the score.
+            self.numbers.data[:, 1] = 0
+            for vectors in self.categories.data.split(list(cardinalities)) if cardinalities else ():
+                vectors[:FIRST_CODE] = 0
         self.register_buffer("offsets", offsets, persistent=False)
         self.register_buffer("bin_centres", torch.arange(n_bins) - (n_bins - 1) / 2, persistent=False)
         self.n_inputs = n_numbers  # the width of `numbers`
@@ -48,7 +54,7 @@ class Tokenizer(nn.Module):
     def take_terms(self, values: ValueTable) -> None:
         """From now on, `numbers` are those that the table has extended. It needs labels, so fine-tuning adds it."""
         if values:
-            self.exact_values = ExactValues(values.columns.tolist(), self.n_numbers, len(self.cls))
+            self.exact_values = ExactValues(values.columns.tolist(), self.n_numbers, self.architecture)
             self.n_inputs = self.n_numbers + values.width
 
     def forward(self, numbers: Tensor, categories: Tensor) -> Tensor:

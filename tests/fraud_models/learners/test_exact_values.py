@@ -7,7 +7,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from fraud_models.bundle.scorers import Model
-from fraud_models.data.batch import Batch
+from fraud_models.data.batch import MISSING_CODE, OTHER_CODE, Batch
 from fraud_models.data.features.exact_values import N_TERMS, ValueTable, telling_numbers
 from fraud_models.data.features.fit import fit_quantiles
 from fraud_models.data.features.parsing import Notation
@@ -17,6 +17,7 @@ from fraud_models.learners.networks.architecture import architecture
 from fraud_models.learners.networks.ft_transformer import FTTransformer
 from fraud_models.learners.networks.objectives.supervised import classifier
 from fraud_models.learners.networks.tabm import TabM
+from fraud_models.learners.networks.tokenizer import Tokenizer
 from fraud_models.learners.networks.training.export import to_onnx
 from fraud_models.learners.networks.training.loop import predict
 from fraud_models.lifecycle.trained import PLAIN_MEMBER
@@ -141,3 +142,16 @@ def test_the_exported_graph_finds_the_same_values_and_gives_embeddings(kind, siz
     embeddings = network.outputs(torch.tensor(given.numbers), torch.tensor(given.categories))[1].detach()
     assert embeddings.shape == (300, width)
     np.testing.assert_allclose(model.embeddings(later.numbers, later.categories), embeddings, atol=1e-4)
+
+
+def test_training_shows_a_network_unknown_values_and_what_it_never_meets_starts_neutral():
+    torch.manual_seed(0)
+    tokenizer = Tokenizer(n_numbers=1, cardinalities=[4], architecture=architecture("small", paper=False))
+    tokenizer.take_terms(ValueTable.of(priced(100, 0), [0]))
+    for training, share in ((True, 0.05), (False, 0)):
+        added = tokenizer.exact_values.train(training)(torch.ones(10_000, N_TERMS))
+        assert len(added.unique(dim=0)) == 1 + training
+        assert (added == 0).float().mean() == pytest.approx(share, abs=0.01)
+    numbers = torch.tensor([[np.nan, 0, 0, 0], [0, 0, 0, 0]])
+    missing, usual = tokenizer(numbers, torch.tensor([[MISSING_CODE], [OTHER_CODE]]))
+    assert torch.equal(missing, usual)

@@ -19,7 +19,7 @@ from fraud_models.data.sources.inputs import Inputs
 from fraud_models.data.sources.source import Source
 from fraud_models.data.tables.rows import Rows, batches, count, read_columns
 from fraud_models.data.tables.tables import Tables
-from fraud_models.lifecycle.day_checks import check_features
+from fraud_models.lifecycle.day_checks import FeatureChecks
 from fraud_models.lifecycle.days import Days
 from fraud_models.lifecycle.loading import Load
 from fraud_models.lifecycle.refit import Candidate
@@ -190,8 +190,8 @@ def test_the_gate_passes_a_day_without_outcomes_and_stops_one_without_a_key(spar
     )
     build_days(spark, Load.of(daily.config, Inputs.open(daily.config), None))
     days = Days.open(daily.config, BACKTEST)
-    assert check_features(days, day(22)) is None
-    assert "with this card in about the last hour' is missing in 100%" in check_features(days, day(24))
+    assert FeatureChecks(days).of(day(22)) is None
+    assert "with this card in about the last hour' is missing in 100%" in FeatureChecks(days).of(day(24))
 
 
 def test_erasure_leaves_a_store_that_it_cannot_fill_and_says_so(spark, own):

@@ -1,6 +1,7 @@
 import shutil
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from fraud_models.config.strategies import STRATEGIES
 from fraud_models.data.tables.rows import Rows, count, read_columns
 from fraud_models.data.tables.tables import FORMAT, SPLITS, TABLES
 from fraud_models.errors import InputError
-from fraud_models.lifecycle.day_checks import check_features, check_skill, check_training
+from fraud_models.lifecycle.day_checks import FeatureChecks, check_skill, check_training
 from fraud_models.lifecycle.days import Days
 from fraud_models.lifecycle.learning_schedule import LearningSchedule
 from fraud_models.lifecycle.plan import train_here
@@ -182,13 +183,13 @@ def test_the_other_checks_pass_usual_days_and_name_unusual_ones(replayed, tmp_pa
     replay = Replay(LearningSchedule.fixed("window-lgbm", days), train_here).begin(START)
     while replay.day < day(16):
         new = replay.advance()
-        assert (check_skill(new), check_training(new, replay), check_features(days, new.day)) == (None,) * 3
+        assert (check_skill(new), check_training(new, replay), FeatureChecks(days).of(new.day)) == (None,) * 3
     shuffled = replace(new.scored, label=np.random.default_rng(0).permutation(new.scored.label))
     assert "look random" in check_skill(replace(new, scored=shuffled))
     replay.model = replace(replay.model, members=[replay.model.members[0] | {"weight": -1.0}])
     assert "took the AP" in check_training(new, replay)
     days.tables.manifest["missing"][0] = -0.6
-    assert "'amount' is missing" in check_features(days, new.day)
+    assert "'amount' is missing" in FeatureChecks(days).of(new.day)
 
 
 def test_a_rollback_returns_to_the_earlier_model_and_outlasts_a_retry(spark, replayed, rows, copy):
@@ -231,6 +232,18 @@ def test_a_day_without_labels_or_a_feature_is_refused_even_in_a_catch_up(spark, 
         pipeline(spark, copy, None, strategy="window-lgbm", skip=["2024-01-10"]).update(day(16), force=False)
     pipeline(spark, copy, None, strategy="window-lgbm").update(day(16), force=True)
     assert published_day(copy) == "2024-01-16"
+
+
+def test_a_column_that_sticks_at_one_value_is_refused_unless_that_is_its_nature(spark, rows, tmp_path):
+    dates, step = rows.ts.dt.date, np.arange(len(rows))
+    rows = rows.assign(weekend=rows.ts.dt.weekday > 4, counter=step, channel=rows.channel.astype(str))
+    renamed = rows.assign(channel=rows.channel.mask(dates == day(12), "new " + rows.channel))
+    opened = partial(pipeline, spark, tmp_path, strategy="window-lgbm")
+    opened(renamed.assign(amount=rows.amount.mask(dates == day(15), 0))).update(day(15), force=False)
+    with pytest.raises(InputError, match="'amount' has one value in 100% of the rows of 2024-01-15"):
+        opened(None).update(day(16), force=False)
+    opened(None, skip=["2024-01-15"]).update(day(17), force=False)
+    assert published_day(tmp_path) == "2024-01-17"
 
 
 def test_with_only_a_time_and_no_delay_an_empty_day_changes_nothing(spark, rows, tmp_path):
