@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fraud_models.config.load import load_config
+from fraud_models.data.features.exact_values import NO_VALUES
 from fraud_models.data.features.transform import Numerical
 from fraud_models.data.tables.rows import Rows, batches
 from fraud_models.errors import InputError
@@ -42,7 +43,9 @@ def test_the_search_keeps_to_given_settings_and_the_trees_have_the_columns_names
 def test_names_lose_only_what_lightgbm_refuses(finished):
     def saved(*names):
         numbers = [Numerical(name, f"c{i}", [0.0], [0.0]) for i, name in enumerate(names)]
-        return _feature_names(replace(finished.tables.transform, numerical=numbers, categorical=[]), None)
+        return _feature_names(
+            replace(finished.tables.transform, numerical=numbers, categorical=[]), NO_VALUES
+        )
 
     assert saved("Größe (m)", "a:b") == ["Größe_(m)", "a_b"]
     assert saved("a b", "a_b") == ["c0", "c1"]

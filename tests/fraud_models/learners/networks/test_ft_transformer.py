@@ -59,6 +59,7 @@ def test_parameter_counts_are_the_papers(size, official, in_table_1):
 @pytest.mark.parametrize("paper", [True, False])
 def test_only_the_paper_takes_a_missing_number_for_zero(paper):
     encoder = FTTransformer(n_numbers=2, cardinalities=[], architecture=architecture("small", paper=paper))
+    torch.nn.init.normal_(encoder.tokenizer.numbers)  # as if trained
     missing, zero = encoder.eval()(torch.tensor([[torch.nan, 1.0], [0.0, 1.0]]), NO_CATEGORIES)
     assert missing.isfinite().all()
     assert torch.allclose(missing, zero, atol=1e-6) == paper
