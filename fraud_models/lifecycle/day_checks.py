@@ -144,9 +144,8 @@ class FeatureChecks:
         for i in np.flatnonzero((shares >= STUCK_SHARE) & ~np.isclose(values, alike)):
             if (name := transform.names[i]) not in self._tables.derivation.names:
                 before = map(self._traffic, self._days.with_rows(date.min, day - DAY)[-_VARIED_DAYS:])
-                if (
-                    usual := max((_commonest(each)[1][i] for each in before if each), default=1)
-                ) < STUCK_SHARE / 2:
+                usual = max((_commonest(each)[1][i] for each in before if each), default=1)
+                if usual < STUCK_SHARE / 2:
                     return (
                         f"{name!r} has one value in {shares[i]:.0%} of the rows of {day}, and no value had over "
                         f"{usual:.0%} on the days before."

@@ -107,7 +107,8 @@ class Replay:
             learned=[day.isoformat() for day in self.learned],
             transfer=self.transfer.scores if self.schedule.strategy.transfer else None,
             evidence=self.forward.days,
-            traffic={"margins": self.forward.margins, "amounts": self.forward.amounts},
+            margins=self.forward.margins,
+            amounts=self.forward.amounts,
             recipe=asdict(self.schedule.recipe),
             **facts,
         )
@@ -115,10 +116,8 @@ class Replay:
     def restore(self, stage: Stage) -> "Replay":
         saved = stage.manifest
         self.day, first, last = map(date.fromisoformat, [saved["day"], *saved["learned"]])
-        self.learned, self.forward = (
-            (first, last),
-            ForwardScores(saved["evidence"], **saved.get("traffic", {})),
-        )
+        self.learned = first, last
+        self.forward = ForwardScores(saved["evidence"], saved.get("margins", []), saved.get("amounts", []))
         if saved["transfer"]:
             self.transfer = Transfer(self.days.first_transform, saved["transfer"])
         transform = self.transfer.transform
