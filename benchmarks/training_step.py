@@ -38,8 +38,8 @@ class Case:
 
 CASES = {
     "cpu": [
-        Case("FT-base, 105 features", architecture("base", paper=True), 105, n_rows=256, target=3),
-        Case("30 features, width 64, 3 blocks", Architecture(64, 8, 3, d_ffn=85), 30, n_rows=1024, target=2),
+        Case("FT-base, 105 features", architecture("base", paper=True), 105, n_rows=256, target=5),
+        Case("30 features, width 64, 3 blocks", Architecture(64, 8, 3, d_ffn=85), 30, n_rows=1024, target=3),
     ],
     "cuda": [Case("FT-large, 105 features", architecture("large", paper=True), 105, n_rows=512, target=2)],
 }
