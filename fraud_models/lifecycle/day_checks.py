@@ -141,15 +141,17 @@ class FeatureChecks:
         # All numbers above the known range look alike, as do all new categories. A counter soon is there.
         alike = [np.float32(each.scores[-1]) for each in transform.numerical]
         alike += [np.float32(OTHER_CODE)] * len(transform.categorical)
-        for i in np.flatnonzero((shares >= STUCK_SHARE) & ~np.isclose(values, alike)):
-            if (name := transform.names[i]) not in self._tables.derivation.names:
-                before = map(self._traffic, self._days.with_rows(date.min, day - DAY)[-_VARIED_DAYS:])
-                usual = max((_commonest(each)[1][i] for each in before if each), default=1)
-                if usual < STUCK_SHARE / 2:
-                    return (
-                        f"{name!r} has one value in {shares[i]:.0%} of the rows of {day}, and no value had over "
-                        f"{usual:.0%} on the days before."
-                    )
+        stuck = np.flatnonzero((shares >= STUCK_SHARE) & ~np.isclose(values, alike))
+        if not (raw := [i for i in stuck if transform.names[i] not in self._tables.derivation.names]):
+            return None
+        before = map(self._traffic, self._days.with_rows(date.min, day - DAY)[-_VARIED_DAYS:])
+        earlier_shares = [_commonest(each)[1] for each in before if each]
+        for i in raw:
+            if (usual := max((each[i] for each in earlier_shares), default=1)) < STUCK_SHARE / 2:
+                return (
+                    f"{transform.names[i]!r} has one value in {shares[i]:.0%} of the rows of {day}, and no value "
+                    f"had over {usual:.0%} on the days before."
+                )
         return None
 
 

@@ -72,9 +72,10 @@ class Replay:
             traffic = Traffic.of(config, tables, self.model, newest.isoformat(), MIN_THRESHOLD_ROWS)
             self.forward = self.forward.with_day(newest, new.scored, traffic)
         if learning and (period := self.schedule.period(self.day, self.learned[1])):
-            earlier, last_learned = self.as_in_training(), self.learned[1]
+            carries_over = self.schedule.strategy.tuned and self.forward.margins
+            earlier, last_learned = self.as_in_training() if carries_over else None, self.learned[1]
             self._learn(period, self.stage)
-            if self.schedule.strategy.tuned and self.forward.margins:
+            if earlier:
                 self._carry_traffic_over(earlier, last_learned)
         # A day is scored with the mapping of the day before. Its own would look ahead, and hide an attack.
         self._follow_traffic(self.day - DAY)

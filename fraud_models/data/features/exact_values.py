@@ -30,8 +30,7 @@ TERMS = ("excess", "labelled", "unlabelled")
 N_FOLDS, N_TERMS = 10, len(TERMS)
 TOLERANCE = 2e-6  # a number that was recoded from other tables has been rounded twice
 _HASH_FACTOR, _HASH_MODULUS = 7919, 1_000_003
-_SPAN = 64  # far more than that of a number's normal scores
-_SHIFTS = np.arange(MAX_NUMBERS) * float(_SPAN)
+_SHIFTS = 64.0 * np.arange(MAX_NUMBERS)  # far more apart than a number's normal scores
 _KEY_FACTORS = np.array([MAX_NUMBERS * MAX_VALUES + 1, 1])
 _PRIOR_ROWS = 5
 # Of the rows whose value recurs, those that find it in another fold. Chance leaves nine tenths.
@@ -90,7 +89,7 @@ class ValueTable:
         if not columns:
             return NO_VALUES
         values = [_commonest(rows.numbers[:, column], MAX_VALUES) for column in columns]
-        line = np.concatenate([own.astype(float) + i * _SPAN for i, own in enumerate(values)])
+        line = np.concatenate([own.astype(float) + _SHIFTS[i] for i, own in enumerate(values)])
         finest = sorted(range(len(columns)), key=lambda i: -len(values[i]))[: MAX_PAIRED * paired]
         pairs = np.array(list(combinations(finest, 2)), int).reshape(-1, 2)
         table = ValueTable(np.array(columns), _edges(line - TOLERANCE, 2 * TOLERANCE), pairs)
